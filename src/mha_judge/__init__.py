@@ -1,0 +1,1 @@
+"""A judge for multi-head attention. The command line is its interface: see `cli`."""

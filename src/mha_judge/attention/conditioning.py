@@ -1,0 +1,48 @@
+"""The model's answer at any size, with a bound on how far rounding can move it.
+
+When huge scores nearly tie, correct float64 programs disagree. docs/cases.md gives the bound.
+"""
+
+import numpy as np
+
+from . import model
+from .inputs import Array, Inputs
+
+U = 2.0**-53  # the relative error of one float64 operation
+TILE = 2**17  # scores held at once
+
+
+def solve(inputs: Inputs) -> tuple[Array, Array]:
+    """The answer O, and the first-order bound B on the error of each of its cells."""
+    a = model.read(inputs)
+    with np.errstate(all="ignore"):  # far outside the limits, callers look for a non-finite result
+        Q, K, V = (model.split(M, a.h) for M in model.project(a))
+        Qa, Ka, Va = (model.split(M, a.h) for M in model.project(a.map(np.abs)))
+        Q, Qa = model.scale(Q, a), U * model.scale(Qa, a)
+        H, dH = np.empty(V.shape), np.empty(V.shape)
+        rows = min(a.T, max(TILE // a.T, 64))
+        heads = max(TILE // (rows * a.T), 1)
+        for i in range(0, a.h, heads):
+            some = slice(i, i + heads)
+            for t in range(0, a.T, rows):
+                tile = some, slice(t, t + rows)
+                S, E = model.compare(Q[tile], K[some]), model.compare(Qa[tile], Ka[some])
+                H[tile], dH[tile] = _attend(S, E, V[some], Va[some])
+        bound = model.merge(dH) @ np.abs(a.W_O) + U * np.abs(a.b_O)
+        return model.output(model.merge(H), a), bound
+
+
+def _attend(S: Array, E: Array, V: Array, Va: Array) -> tuple[Array, Array]:
+    """H and its error, from scores S and their errors E. Overwrites S and E."""
+    winner = S.argmax(axis=2)[..., None]
+    m = np.take_along_axis(S, winner, axis=2)
+    S -= m
+    E += np.take_along_axis(E, winner, axis=2)
+    np.put_along_axis(E, winner, 0.0, axis=2)
+    P = np.exp(S.clip(-600.0, 0.0))  # exp is slow where it underflows
+    Z = P.sum(axis=2, keepdims=True)
+    H = model.weigh(P, V) / Z
+    # First order fails once a score's error nears 1: a loser here may win in another program.
+    E *= P if E.max() < 0.1 else np.exp((S + 16 * E).clip(-600.0, 0.0))
+    spread = E.sum(axis=2, keepdims=True) / Z + np.minimum(U * np.abs(m), Z - 1)
+    return H, (E @ np.abs(V) + U * (P @ Va)) / Z + spread * np.abs(H)

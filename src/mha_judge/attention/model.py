@@ -1,0 +1,94 @@
+"""The judge's own attention, one small step at a time so that a step can be swapped."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from .inputs import Array, Inputs
+
+QKV = tuple[Array, Array, Array]
+Change = Callable[[Array], Array]
+
+
+def read(a: Inputs) -> Inputs:
+    return a.map(lambda array: array.astype(float, copy=False))
+
+
+def project(a: Inputs) -> QKV:  # three of (T, d_model)
+    return a.X @ a.W_Q + a.b_Q, a.X @ a.W_K + a.b_K, a.X @ a.W_V + a.b_V
+
+
+def split(M: Array, h: int) -> Array:  # (T, d_model) -> (h, T, d_k)
+    return M.reshape(len(M), h, -1).swapaxes(0, 1)
+
+
+def compare(Q: Array, K: Array) -> Array:  # -> (h, T, T)
+    return Q @ K.swapaxes(1, 2)
+
+
+def scale(S: Array, a: Inputs) -> Array:
+    return S / math.sqrt(a.d_k)
+
+
+def stabilise(S: Array) -> Array:
+    return S - S.max(axis=2, keepdims=True)
+
+
+def softmax(S: Array, stabilise: Change) -> Array:
+    E = np.exp(stabilise(S))
+    return E / E.sum(axis=2, keepdims=True)
+
+
+def weigh(P: Array, V: Array) -> Array:  # -> (h, T, d_k)
+    return P @ V
+
+
+def merge(H: Array) -> Array:  # (h, T, d_k) -> (T, d_model)
+    return H.swapaxes(0, 1).reshape(H.shape[1], -1)
+
+
+def output(H: Array, a: Inputs) -> Array:
+    return H @ a.W_O + a.b_O
+
+
+class Steps(NamedTuple):
+    read: Callable[[Inputs], Inputs] = read
+    project: Callable[[Inputs], QKV] = project
+    split: Callable[[Array, int], Array] = split
+    compare: Callable[[Array, Array], Array] = compare
+    scale: Callable[[Array, Inputs], Array] = scale
+    stabilise: Change = stabilise
+    softmax: Callable[[Array, Change], Array] = softmax
+    weigh: Callable[[Array, Array], Array] = weigh
+    merge: Change = merge
+    output: Callable[[Array, Inputs], Array] = output
+
+
+class Trace(NamedTuple):
+    """Every value on the way to the answer."""
+
+    Q: Array
+    K: Array
+    V: Array
+    scores: Array
+    weights: Array
+    heads: Array
+    H: Array
+    O: Array
+
+
+RIGHT = Steps()
+
+
+def trace(inputs: Inputs, steps: Steps = RIGHT) -> Trace:
+    """Holds all (h, T, T) scores at once, so it is for small inputs."""
+    with np.errstate(all="ignore"):  # a mistaken step may overflow on purpose
+        a = steps.read(inputs)
+        Q, K, V = steps.project(a)
+        scores = steps.scale(steps.compare(steps.split(Q, a.h), steps.split(K, a.h)), a)
+        weights = steps.softmax(scores, steps.stabilise)
+        heads = steps.weigh(weights, steps.split(V, a.h))
+        H = steps.merge(heads)
+        return Trace(Q, K, V, scores, weights, heads, H, steps.output(H, a))

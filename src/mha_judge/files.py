@@ -1,0 +1,57 @@
+"""Reading users' files within a size cap, and writing files whole or not at all."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import BinaryIO
+
+from .errors import UsageError
+
+MAX_BYTES = 128 * 2**20
+
+
+def read_capped(stream: BinaryIO) -> bytes:
+    data = stream.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise UsageError(f"it is larger than the cap of {MAX_BYTES // 2**20} MiB")
+    return data
+
+
+@contextmanager
+def blaming(source: object) -> Iterator[None]:
+    """Put the name of the file at fault before any error raised within."""
+    try:
+        yield
+    except UnicodeError as error:
+        raise UsageError(f"{source}: the text is not UTF-8; save it as UTF-8 ({error})") from None
+    except OSError as error:
+        raise UsageError(f"{source}: {error.strerror or error}") from None
+    except UsageError as error:
+        raise UsageError(f"{source}: {error}") from None
+
+
+def check_writable(path: Path, force: bool) -> None:
+    if path.is_dir():
+        raise UsageError(f"{path} is a folder; give a file name")
+    if os.path.lexists(path) and not force:
+        raise UsageError(f"{path} already exists; choose another name, or add --force")
+
+
+@contextmanager
+def draft_of(path: Path) -> Iterator[Path]:
+    """A place to write a file or folder, which becomes `path` only if the block succeeds."""
+    with blaming(f"cannot write {path}"):
+        target = path.resolve()
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=target.parent, prefix=".draft-") as folder:
+            draft = Path(folder, target.name)
+            yield draft
+            draft.replace(target)
+
+
+def write_text(path: Path, text: str, force: bool = False) -> None:
+    check_writable(path, force)
+    with draft_of(path) as draft:
+        draft.write_bytes(text.encode("utf-8", "backslashreplace"))
