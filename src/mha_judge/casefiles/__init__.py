@@ -1,0 +1,1 @@
+"""Case files: reading, writing, the bundled set, and tests pasted as text."""

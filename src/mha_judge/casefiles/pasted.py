@@ -1,0 +1,114 @@
+"""From a pasted test to checked inputs and an answer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ..attention.answer import Key, best_key
+from ..attention.inputs import NAMES, Array, Inputs
+from ..attention.recipes import head_counts
+from ..attention.validation import check_dimensions, to_array, to_inputs
+from ..errors import UsageError
+from .case import cautions
+from .pasted_text import EXPECTED, OUTPUT, Value, values_in
+
+
+class Pasted(NamedTuple):
+    inputs: Inputs
+    answer: Array | None
+    notes: list[str]
+    warnings: list[str]
+
+
+def read_pasted(text: str, heads: int | None = None, ignore_answer: bool = False) -> Pasted:
+    values = list(values_in(text))
+    named = sum(value.label in NAMES for value in values)
+    if sum(value.label is None and not value.in_remark for value in values) > named:
+        values = _named_by_position(values)
+    arguments = {name: found for name in NAMES if (found := _only(name, values)) is not None}
+    if not arguments:
+        raise UsageError("no test found; expected `X = [[...]]` and so on, or one value to a line")
+    if heads and arguments.setdefault("h", heads) != heads:
+        raise UsageError(f"the text says h = {arguments['h']}, but --heads says {heads}")
+    inputs = to_inputs({"h": 1, **arguments})
+    # Beside "Expected", "Output" is the learner's own.
+    label = EXPECTED if any(value.label == EXPECTED for value in values) else OUTPUT
+    stated = None if ignore_answer else _only(label, values)
+    answer = None if stated is None else to_array(label, stated, inputs.X.shape).astype(float)
+    notes = []
+    if "h" not in arguments:
+        inputs = inputs.but(h=_head_count(inputs, answer))
+        notes.append(f"h is missing from the text; chose h = {inputs.h}, the only one that fits.")
+    key = best_key(inputs)
+    if answer is None:
+        notes.append("No answer is stored: the reference will supply it.")
+    else:
+        _check_answer(label, answer, key)
+        notes.append(f'The answer under "{label}" agrees with the reference.')
+    return Pasted(inputs, answer, notes, cautions(inputs, key))
+
+
+def _only(label: str, values: Sequence[Value]) -> Any:
+    """The one value under a label. A mention in a remark counts only when there is no other."""
+    found = [value for value in values if value.label == label]
+    found = [value for value in found if not value.in_remark] or found
+    if len(found) > 1:
+        lines = " and ".join(str(value.line) for value in found[:2])
+        raise UsageError(f"{label} is repeated, on lines {lines}; paste one test, each value once")
+    if found and isinstance(found[0].value, UsageError):
+        raise UsageError(f"{label}, from line {found[0].line}: {found[0].value}")
+    return found[0].value if found else None
+
+
+def _named_by_position(values: Sequence[Value]) -> list[Value]:
+    """Bare values come in the signature's order, perhaps without h, perhaps with the answer."""
+    bare = [value for value in values if value.label is None and not value.in_remark]
+    names, named = [*NAMES, OUTPUT], [value for value in values if value.label]
+    for value in bare:
+        if names[:1] == ["h"] and _kind(value.value) != "number":
+            names.pop(0)
+        if not names:
+            raise UsageError(f"line {value.line} has one value too many; is an argument repeated?")
+        name = names.pop(0)
+        wanted = {"b": "vector", "h": "number"}.get(name[0], "matrix")
+        if isinstance(value.value, UsageError):
+            raise UsageError(f"{name}, from line {value.line}: {value.value}")
+        if _kind(value.value) != wanted:
+            raise UsageError(
+                f"line {value.line} should be {name}, a {wanted}, but is a {_kind(value.value)}; "
+                f"is {name} missing, or the value before it repeated?"
+            )
+        named.append(value._replace(label=name))
+    return named
+
+
+def _kind(value: Any) -> str:
+    if not isinstance(value, list):
+        return "number" if isinstance(value, (int, float)) else "broken value"
+    return "matrix" if value and isinstance(value[0], list) else "vector"
+
+
+def _head_count(inputs: Inputs, answer: Array | None) -> int:
+    counts = head_counts(inputs.d_model)
+    if len(counts) == 1:
+        return 1
+    if answer is None:
+        raise UsageError("h is missing, and there is no answer to find it from; give --heads")
+    check_dimensions(inputs.T, inputs.d_model, counts[-1])
+    fitting = [h for h in counts if not best_key(inputs.but(h=h)).fault(answer)]
+    if not fitting:
+        tried = ", ".join(map(str, counts))
+        raise UsageError(f"h is missing, and none of {tried} gives the stated answer; give --heads")
+    if len(fitting) > 1:
+        several = ", ".join(map(str, fitting))
+        raise UsageError(f"h is missing, and several fit the answer ({several}); give --heads")
+    return fitting[0]
+
+
+def _check_answer(label: str, answer: Array, key: Key) -> None:
+    if fault := key.fault(answer):
+        raise UsageError(
+            f'the answer under "{label}" disagrees with the reference: {fault}. '
+            "Nothing was saved; add --ignore-answer to save the input alone"
+        )

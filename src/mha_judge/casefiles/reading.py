@@ -1,0 +1,152 @@
+"""From JSON files to validated cases. docs/cases.md describes the format."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import Counter
+from collections.abc import Sequence
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from ..attention.inputs import Array, Inputs
+from ..attention.recipes import Recipe
+from ..attention.validation import check_dimensions, to_array, to_inputs, whole_number
+from ..errors import UsageError
+from ..files import blaming, read_capped
+from .case import GROUPS, Case
+
+FORMAT_VERSION = 1
+FIELDS = ("version", "description", "input", "recipe", "expected", "expected_rows")
+# Slips in hand-written JSON, by the text at the place where the parser stopped.
+SLIPS = {
+    r",\s*[]}]|[]}]": "remove the trailing comma, or match the brackets",
+    r"//|/\*|#": "JSON has no comments",
+    r"['‘’“”]|[A-Za-z_]\w*\s*:": 'put names and text in straight double quotes (")',
+    r"\.\.\.|…|\Z": "the file is empty or cut short",
+    r"[^\x00-\x7f]": "use plain ASCII punctuation and spaces",
+    r"[A-Za-z_]\w*\s*=": "for a test pasted as text, use `cases add`",
+}
+
+
+def load_cases(root: Path, patterns: Sequence[str] = (), groups: Sequence[str] = ()) -> list[Case]:
+    """The cases at `root`, in judging order. Patterns and groups add up; none means all."""
+    paths = find_cases(root)
+    chosen = set() if patterns or groups else set(paths)
+    for wanted in [*patterns, *(f"{group}/*" for group in groups)]:
+        chosen.update(_matching(wanted, paths))
+    return [load_case(path, name) for name, path in paths.items() if name in chosen]
+
+
+def find_cases(root: Path) -> dict[str, Path]:
+    if not root.exists():
+        raise UsageError(f"{root}: no such file or folder")
+    if not root.is_dir():
+        return {_name(root, root.parent): root}
+    paths = [
+        path
+        for path in root.rglob("*.[jJ][sS][oO][nN]")
+        # Hidden files are editors' and macOS's copies, not cases.
+        if not any(part.startswith(".") for part in path.relative_to(root).parts)
+    ]
+    if not paths:
+        raise UsageError(f"{root}: this folder has no .json case files")
+    rank = {group: i for i, group in enumerate(GROUPS)}
+    paths.sort(key=lambda path: (rank.get(path.parent.name, len(GROUPS)), path))
+    named = {_name(path, root): path for path in paths}
+    if len(named) < len(paths):
+        twin = next(path for path in paths if path not in named.values())
+        raise UsageError(f"{twin}: another case has the same name; rename one")
+    return named
+
+
+def _name(path: Path, root: Path) -> str:
+    name, folder = path.relative_to(root).with_suffix("").as_posix(), root.resolve().name
+    return f"{folder}/{name}" if folder in GROUPS else name
+
+
+def _matching(wanted: str, paths: dict[str, Path]) -> list[str]:
+    if wanted in paths:
+        return [wanted]
+    names = [n for n in paths if fnmatchcase(n, wanted) or fnmatchcase(n, f"*/{wanted}")]
+    if not names:
+        close = get_close_matches(wanted, paths, n=1)
+        hint = f"; did you mean {close[0]}?" if close else ""
+        raise UsageError(f"no case matches {wanted}{hint}")
+    return names
+
+
+def load_case(path: Path, name: str) -> Case:
+    with blaming(path):
+        with path.open("rb") as stream:
+            fields = _parse(read_capped(stream))
+        if "input" in fields:
+            with blaming('"input"'):
+                inputs = to_inputs(_object(fields["input"]))
+        else:
+            with blaming('"recipe"'):
+                inputs = _recipe(_object(fields["recipe"])).draw()
+        description = str(fields.get("description") or "")
+        return Case(name, path, inputs, description, _stored(fields, inputs))
+
+
+def _parse(data: bytes) -> dict[str, Any]:
+    try:
+        fields = _object(json.loads(data, object_pairs_hook=_without_repeats))
+    except json.JSONDecodeError as error:
+        rest = error.doc[error.pos :]
+        cause = next((slip for at, slip in SLIPS.items() if re.match(at, rest)), error.msg)
+        place = f"line {error.lineno}, column {error.colno}"
+        raise UsageError(f"not valid JSON at {place}, near {rest[:12]!r}: {cause}") from None
+    except UnicodeError:
+        raise  # `blaming` words this one
+    except (ValueError, RecursionError):
+        raise UsageError("a number is too long, or lists are nested too deep") from None
+    if fields.get("version", FORMAT_VERSION) != FORMAT_VERSION:
+        raise UsageError(f'"version" must be {FORMAT_VERSION}; a later one needs a newer judge')
+    for name in fields.keys() - FIELDS:  # users' own fields are fine, but not misspelt ones
+        meant = get_close_matches(name.lower().strip(), FIELDS, n=1, cutoff=0.8)
+        if meant and meant[0] not in fields:
+            raise UsageError(f'"{name}" is not a field; did you mean "{meant[0]}"?')
+    if ("input" in fields) == ("recipe" in fields):
+        raise UsageError('a case needs either "input", with the ten arguments, or "recipe"')
+    return fields
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    for name, count in Counter(name for name, _ in pairs).items():
+        if count > 1:
+            raise UsageError(f'"{name}" is given more than once')
+    return dict(pairs)
+
+
+def _object(value: Any) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise UsageError('it must be one JSON object, such as {"name": value}')
+    return value
+
+
+def _recipe(fields: dict[str, Any]) -> Recipe:
+    if set(fields) != set(Recipe._fields):
+        raise UsageError(f"it needs exactly the fields {', '.join(Recipe._fields)}")
+    T, d_model, h = (whole_number(name, fields[name]) for name in ("T", "d_model", "h"))
+    check_dimensions(T, d_model, h)
+    sizes = [fields["x_max"], fields["w_max"], fields["b_max"]]
+    sizes = to_array("[x_max, w_max, b_max]", sizes, (3,)).astype(float).tolist()
+    return Recipe(whole_number("seed", fields["seed"], least=0), T, d_model, h, *sizes)
+
+
+def _stored(fields: dict[str, Any], inputs: Inputs) -> dict[int, Array]:
+    if fields.get("expected") is not None:
+        if "expected_rows" in fields:
+            raise UsageError('give "expected" or "expected_rows", not both')
+        return dict(enumerate(to_array('"expected"', fields["expected"], inputs.X.shape)))
+    stored = {}
+    with blaming('"expected_rows"'):
+        for t, row in _object(fields.get("expected_rows", {})).items():
+            if not re.fullmatch("[0-9]{1,9}", t) or int(t) >= inputs.T:
+                raise UsageError(f"{t!r} is not a row number from 0 to {inputs.T - 1}")
+            stored[int(t)] = to_array(f"row {t}", row, (inputs.d_model,))
+    return stored
