@@ -1,0 +1,1 @@
+"""Running a submission in a worker process, and giving it verdicts."""

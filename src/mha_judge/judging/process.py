@@ -1,0 +1,97 @@
+"""The judge's end of one worker process: its pipes, what it prints, and its end."""
+
+from __future__ import annotations
+
+import json
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+from queue import SimpleQueue
+from tempfile import TemporaryFile
+from typing import IO, Literal, Union, cast
+
+import numpy as np
+
+from .. import kit
+from .outcome import Outcome, Verdict
+from .worker import Request
+
+PRINT_CAP = 2000  # bytes kept of what one call prints
+# The package's folder takes the place of the working folder, where a stray numpy.py may lie.
+LAUNCH = f"import sys; sys.path[0] = sys.argv[1]; import {__package__}.worker as w; w.main()"
+ENVIRONMENT = {"PYTHONIOENCODING": "utf-8:replace", "PYTHONSAFEPATH": ""}
+Event = Union[Outcome, Literal["started", "closed"]]
+
+
+class WorkerProcess:
+    def __init__(self, path: Path, threads: int) -> None:
+        # A file, not a pipe: a flood never blocks, and all of it is there when the reply comes.
+        self._printed = TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        self.popen = subprocess.Popen(
+            [sys.executable, "-u", "-B", "-c", LAUNCH, kit.PACKAGE.parent, path.resolve()],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._printed,
+            env={**os.environ, **kit.blas_threads(threads), **ENVIRONMENT},
+            start_new_session=True,  # one process group, so that its children end with it
+        )
+        self._requests = cast(IO[bytes], self.popen.stdin)
+        self.events: SimpleQueue[Event] = SimpleQueue()
+        threading.Thread(target=self._listen, args=(self.popen.stdout,), daemon=True).start()
+
+    def _listen(self, replies: IO[bytes]) -> None:
+        # These errors mean that the worker ended, or that the submission wrote into its pipe.
+        with replies, suppress(ValueError, TypeError, KeyError, OSError):
+            while True:
+                fields = json.loads(replies.readline(2**20))
+                if fields == {}:
+                    self.events.put("started")
+                    continue
+                payload = replies.read(fields["output"])
+                if len(payload) != fields["output"]:
+                    break
+                fields["output"] = np.frombuffer(payload) if payload else None
+                fields["verdict"] = Verdict(fields["verdict"])
+                fields["shape"] = None if fields["shape"] is None else tuple(fields["shape"])
+                self.events.put(Outcome(**fields))
+        self.events.put("closed")
+
+    def send(self, request: Request) -> None:
+        with suppress(OSError):  # a dead worker is reported through `events`
+            pickle.dump(request, self._requests, pickle.HIGHEST_PROTOCOL)
+            self._requests.flush()
+
+    def trim_printed(self) -> None:
+        """Keep a flood from filling the disk."""
+        if os.fstat(self._printed.fileno()).st_size > PRINT_CAP + 1:
+            self._printed.seek(self._printed.truncate(PRINT_CAP + 1))
+
+    def take_printed(self) -> str:
+        self._printed.seek(0)
+        data = self._printed.read(PRINT_CAP + 1)
+        self._printed.seek(self._printed.truncate(0))
+        return data[:PRINT_CAP].decode(errors="replace") + ("…" if data[PRINT_CAP:] else "")
+
+    def how_it_ended(self) -> str:
+        try:
+            status = self.popen.wait(timeout=1)
+        except subprocess.TimeoutExpired:
+            return "the submission closed or wrote into the judge's own pipe"
+        if status < 0:
+            return f"the process was killed by signal {-status} ({signal.strsignal(-status)})"
+        return f"the process exited with status {status} before it gave an answer"
+
+    def close(self) -> None:
+        if sys.platform != "win32":
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.popen.pid, signal.SIGKILL)
+        self.popen.kill()
+        self.popen.wait()
+        self._printed.close()
+        with suppress(OSError):
+            self._requests.close()
