@@ -1,0 +1,1 @@
+"""Finding out why a submission is wrong, from its behaviour alone."""

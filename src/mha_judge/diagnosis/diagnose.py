@@ -1,0 +1,92 @@
+"""From failed trials to findings: kept state first, then known mistakes, then probes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from .. import kit
+from ..attention.answer import model_key
+from ..attention.inputs import Inputs
+from ..attention.recipes import mild
+from ..casefiles.reading import load_cases
+from ..errors import UsageError
+from ..judging.outcome import Limits, Verdict
+from ..judging.runner import Runner
+from ..judging.verdicts import Trial
+from . import known, patterns, probes
+from .subject import Finding, OutOfTime, Subject, finite_output
+
+BUDGET_SECONDS = 1.0
+KEPT_STATE = Finding(
+    "state",
+    "an input that failed in the run passes when it is run alone, so something is kept between "
+    "calls; keep no weights or results in globals, on the class or in default arguments.",
+)
+UNREPEATABLE = Finding(
+    "unknown",
+    "two fresh calls on one input gave different answers; look for dropout, random numbers, "
+    "or an np.empty array that is not filled.",
+)
+NO_EVIDENCE = Finding("unknown", "no known mistake fits, and no probe singled out a stage.")
+NO_TIME = Finding("unknown", "the submission was too slow for the experiments to finish.")
+
+
+def diagnose(
+    path: Path,
+    limits: Limits,
+    trials: Sequence[Trial],
+    catalogue: bool = True,
+    seconds: float = BUDGET_SECONDS,
+) -> list[Finding]:
+    """Findings, most likely first. There are none, at no cost, unless a trial got WA or RE."""
+    failures = [trial for trial in trials if trial.verdict.is_wrong]
+    if not failures:
+        return []
+    failure = min(failures, key=lambda trial: trial.inputs.X.size)
+    findings, trait = [NO_TIME], ""
+    with Runner(path, limits) as runner, suppress(OutOfTime):
+        inputs = list(_evidence(failure.inputs))  # while the worker starts
+        subject = Subject(runner, seconds)
+        alone = subject.run(failure.inputs, failure.key)
+        if not _repeatable(subject):
+            return [UNREPEATABLE]
+        if alone.verdict is Verdict.AC:
+            return [KEPT_STATE]
+        # Each step leaves the best answer so far, in case time runs out in the next.
+        findings = [probes.locate(subject, alone) or NO_EVIDENCE]
+        tried = [subject.run(a) for a in inputs]
+        tried = [trial for trial in tried if not trial.key.ill_conditioned]
+        single = known.match(subject, tried, 1) if catalogue else []
+        findings = single or findings
+        trait = patterns.common_trait(subject, [*trials, *tried])
+        if catalogue and not single:
+            findings = known.match(subject, tried, 2) or findings
+    if trait:
+        findings[0] = replace(findings[0], message=f"{findings[0].message} It fails only {trait}.")
+    return findings
+
+
+def _repeatable(subject: Subject) -> bool:
+    first, second = (finite_output(subject.run(probes.ORDINARY)) for _ in range(2))
+    return first is None or second is None or np.allclose(first, second, rtol=1e-6, atol=1e-4)
+
+
+def _evidence(failing: Inputs) -> Iterator[Inputs]:
+    """Inputs to hold mistakes against, whatever cases the run itself had."""
+    yield mild(3, 4, 2)  # most wrong guesses end here, so it is first and cheap
+    if _is_quick(failing):
+        for X in (failing.X, -failing.X, np.roll(failing.X, 1, axis=1), failing.X * 2):
+            with suppress(UsageError):  # near the end of float64, a relative may overflow
+                model_key(relative := failing.but(X=X))
+                yield relative
+    cases = load_cases(kit.CASES, groups=("edge", "numeric", "random"))
+    yield from (case.inputs for case in cases if _is_quick(case.inputs))
+
+
+def _is_quick(a: Inputs) -> bool:
+    return a.T <= 70 and a.d_model <= 64

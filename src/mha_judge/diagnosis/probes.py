@@ -1,0 +1,35 @@
+"""Placing a mistake that is in no catalogue, with inputs that isolate one stage at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ..attention.recipes import mild
+from ..judging.outcome import Verdict
+from ..judging.verdicts import Trial
+from . import special_probes, value_probes, weight_probes
+from .subject import Finding, Subject
+
+ORDINARY = mild(5, 24, 3)  # T, h and d_k all differ, and a head is wide enough to show its weights
+
+
+def locate(subject: Subject, failure: Trial) -> Finding | None:
+    return next(filter(None, _experiments(subject, failure)), None)
+
+
+def _experiments(subject: Subject, failure: Trial) -> Iterator[Finding | None]:
+    failing = failure.inputs
+    if failure.verdict is Verdict.WA and failure.outcome.output is None:
+        yield Finding("shape", f"with {failing.dimensions}, {failure.outcome.message}.")
+    ordinary_passes = subject.passes(ORDINARY)
+    if ordinary_passes:
+        yield special_probes.integers(subject, failing)
+    yield special_probes.rounding(subject, ORDINARY)
+    for a in (ORDINARY, mild(failing.T, failing.d_model, failing.h)):
+        if subject.run(a).verdict is Verdict.WA:
+            for probe in (*value_probes.PROBES, weight_probes.weights):
+                yield probe(subject, a)
+            return
+    if ordinary_passes:
+        for special in special_probes.PROBES:
+            yield special(subject, ORDINARY)

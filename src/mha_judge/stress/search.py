@@ -1,0 +1,58 @@
+"""Trying random inputs until one fails, then shrinking and confirming it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ..attention import reference
+from ..attention.answer import model_key
+from ..attention.inputs import Inputs
+from ..judging.outcome import Verdict
+from ..judging.runner import Runner
+from ..judging.verdicts import Trial, grade
+from .draw import Random, draw_inputs, draw_shape
+from .shrink import shrink
+
+SHRINK_SECONDS = 10.0
+
+
+def trials(runner: Runner, seed: int) -> Iterator[Trial | None]:
+    """An endless series. None stands for an input that proves nothing either way."""
+    random = Random(seed)
+    while True:
+        yield _try(runner, draw_inputs(random, draw_shape(random)), reload=False)
+
+
+def _try(runner: Runner, inputs: Inputs, reload: bool) -> Trial | None:
+    key = model_key(inputs)
+    if key.ill_conditioned:
+        return None
+    trial = grade(inputs, key, runner.call(inputs, reload=reload))
+    # Slow code is not wrong code. On a small input, though, a broken limit means a runaway.
+    if trial.verdict in (Verdict.TLE, Verdict.MLE) and inputs.X.size > 64:
+        return None
+    return trial
+
+
+def minimise(runner: Runner, failure: Trial) -> tuple[Trial, bool]:
+    """The simplest failure, graded by the reference, and whether it fails in a call of its own."""
+    runner.close()  # a new worker has nothing left from earlier calls
+    smallest = failure
+
+    def fails(inputs: Inputs) -> bool:
+        nonlocal smallest
+        trial = _try(runner, inputs, reload=True)
+        if trial is None or trial.verdict is not failure.verdict:
+            return False
+        smallest = trial
+        return True
+
+    alone = fails(failure.inputs)
+    if alone:
+        shrink(failure.inputs, fails, SHRINK_SECONDS)
+    key = replace(smallest.key, want=reference.timed_answer(smallest.inputs)[0])
+    outcome = smallest.outcome
+    if outcome.verdict is Verdict.WA and outcome.output is not None:
+        outcome = replace(outcome, verdict=Verdict.AC, message="")  # for the reference to decide
+    return grade(smallest.inputs, key, outcome), alone
