@@ -1,0 +1,1 @@
+"""Timing submissions side by side."""

@@ -1,0 +1,111 @@
+"""Interleaved, checked timings, and the ratios drawn from them."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
+from statistics import geometric_mean, median
+
+import numpy as np
+
+from .. import kit
+from ..attention import reference
+from ..attention.answer import model_key
+from ..judging.outcome import Outcome, Verdict
+from ..judging.runner import Runner
+from ..judging.verdicts import grade
+from .cells import Cell
+
+SOLUTION, TEXTBOOK, REFERENCE, PYTORCH = "solution.py", "textbook", "reference", "PyTorch"
+BURST = 10  # calls in a row on a small cell, where a switch of process would swamp the call
+
+
+def built_in() -> dict[str, Path]:
+    here = Path(__file__).parent
+    paths = {SOLUTION: kit.SOLUTION, TEXTBOOK: here / "textbook.py", REFERENCE: kit.REFERENCE}
+    return {**paths, PYTORCH: here / "pytorch.py"} if find_spec("torch") else paths
+
+
+@dataclass
+class Timing:
+    samples: list[float] = field(default_factory=list)
+    allocated_mib: float | None = None
+
+    @property
+    def seconds(self) -> float:
+        return median(self.samples)
+
+    @property
+    def spread(self) -> float:
+        """Half the interquartile range, as a share of the median."""
+        low, high = np.percentile(self.samples, [25, 75])
+        return float(high - low) / 2 / self.seconds
+
+
+@dataclass
+class Contender:
+    name: str
+    runner: Runner
+    timings: dict[Cell, Timing] = field(default_factory=dict)
+    over_limit: dict[Cell, Verdict] = field(default_factory=dict)
+    fault: Outcome | None = None  # a wrong answer anywhere forfeits every time
+
+    def enters(self, cell: Cell) -> bool:
+        work = reference.multiplications(cell.T, cell.d_model)
+        for other, verdict in list(self.over_limit.items()):
+            if verdict is Verdict.TLE and reference.multiplications(other.T, other.d_model) <= work:
+                self.over_limit[cell] = verdict  # no need to wait for the limit again
+        too_slow = self.name == REFERENCE and work > reference.SMALL
+        return not (self.fault or too_slow or cell in self.over_limit)
+
+    def record(self, cell: Cell, outcome: Outcome, timed: bool) -> None:
+        if outcome.verdict in (Verdict.TLE, Verdict.MLE):
+            self.over_limit[cell] = outcome.verdict
+            self.timings.pop(cell, None)
+        elif outcome.verdict is not Verdict.AC:
+            self.fault, self.timings = outcome, {}
+        elif timed:
+            self.timings.setdefault(cell, Timing()).samples.append(outcome.seconds)
+
+    def speed_up(self, over: Contender, cell: Cell) -> float | None:
+        if cell in self.timings and cell in over.timings:
+            return over.timings[cell].seconds / self.timings[cell].seconds
+        return None
+
+    def speed_ups(self, over: Contender) -> list[float]:
+        """In the grid's cells that both finished."""
+        ratios = (self.speed_up(over, cell) for cell in self.timings if cell.role == "grid")
+        return [ratio for ratio in ratios if ratio]
+
+    def mean_speed_up(self, over: Contender) -> float | None:
+        ratios = self.speed_ups(over)
+        return geometric_mean(ratios) if ratios else None
+
+
+def measure(
+    contenders: Sequence[Contender], cells: Sequence[Cell], repeats: int, pause: float
+) -> Iterator[Cell]:
+    """Fill in the contenders' timings, yielding each cell when it is done."""
+    seeds = iter(range(2**32))  # no contender meets an input twice
+    for cell in cells:
+        small = reference.multiplications(cell.T, cell.d_model) <= reference.SMALL
+        for lap in range(1 + repeats * (4 if small else 1)):  # lap 0 warms up
+            batch = [cell.draw(next(seeds)) for _ in range(BURST if small else 1)]
+            keys = [model_key(inputs) for inputs in batch]
+            first = lap % len(contenders)
+            for contender in (*contenders[first:], *contenders[:first]):
+                time.sleep(pause)
+                for inputs, key in zip(batch, keys):
+                    if contender.enters(cell):
+                        trial = grade(inputs, key, contender.runner.call(inputs))
+                        contender.record(cell, trial.outcome, timed=lap > 0)
+        inputs = cell.draw(next(seeds))
+        for contender in contenders:
+            # Tracing slows the call, so it has one of its own. It cannot see PyTorch's tensors.
+            if cell in contender.timings and contender.name != PYTORCH:
+                traced = contender.runner.call(inputs, trace=True)
+                contender.timings[cell].allocated_mib = traced.allocated_mib
+        yield cell

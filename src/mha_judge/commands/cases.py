@@ -1,0 +1,90 @@
+"""Make and check case files.
+
+examples:
+  judge.py cases add pasted.txt --out bug.json
+  judge.py cases add - --out bug.json --heads 2      the text comes on standard input
+  judge.py cases verify
+  judge.py cases generate cases --force
+"""
+
+import json
+import sys
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from .. import kit
+from ..casefiles import bundled
+from ..casefiles.pasted import read_pasted
+from ..casefiles.reading import load_cases
+from ..casefiles.writing import case_text
+from ..errors import UsageError
+from ..files import blaming, check_writable, read_capped, write_text
+from ..report import terminal
+from . import options
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    actions = parser.add_subparsers(required=True, dest="action")
+
+    def action(name: str, about: str) -> ArgumentParser:
+        return actions.add_parser(name, help=about, description=about, allow_abbrev=False)
+
+    add = action("add", "turn a pasted test into a case")
+    add.add_argument("text", metavar="TEXTFILE", help="the pasted text; - is standard input")
+    add.add_argument("--out", type=Path, required=True, metavar="CASE.json", help="where to write")
+    add.add_argument("--heads", type=options.bounded(int, 1), help="h, if the text lacks it")
+    add.add_argument("--ignore-answer", action="store_true", help="store the input alone")
+    options.add_force(add)
+    verify = action("verify", "recompute stored answers with reference_naive.py")
+    verify.add_argument("--cases", type=Path, default=kit.CASES, metavar="PATH",
+                        help="a case file or folder (default: the kit's)")  # fmt: skip
+    generate = action("generate", "write the kit's own cases afresh")
+    generate.add_argument("folder", type=Path, metavar="DIR")
+    options.add_force(generate)
+
+
+def run(args: Namespace) -> int:
+    {"add": _add, "verify": _verify, "generate": _generate}[args.action](args)
+    return 0
+
+
+def _add(args: Namespace) -> None:
+    check_writable(args.out, args.force)
+    piped = args.text == "-"
+    with blaming("standard input" if piped else args.text):
+        with sys.stdin.buffer if piped else open(args.text, "rb") as stream:
+            data = read_capped(stream)
+        pasted = read_pasted(
+            data.decode(json.detect_encoding(data)), args.heads, args.ignore_answer
+        )
+    write_text(args.out, case_text("A pasted test.", pasted.inputs, pasted.answer), args.force)
+    for note in pasted.notes:
+        terminal.say(note)
+    for warning in pasted.warnings:
+        terminal.say_wrapped(f"Warning: this input is {warning}.", terminal.YELLOW)
+    terminal.say(f"Wrote {args.out} ({pasted.inputs.dimensions}). Judge your file on it:")
+    terminal.say(f"  {terminal.command('FILE', '--cases', args.out)}")
+
+
+def _verify(args: Namespace) -> None:
+    cases, faults = load_cases(args.cases), []
+    for case in terminal.progress(cases, len(cases), unit="case"):
+        try:
+            case.verify()
+        except UsageError as error:
+            faults.append(str(error))
+    if faults:
+        raise UsageError("\n".join(faults))
+    stored = sum(bool(case.stored) for case in cases)
+    others = f" ({len(cases) - stored} more store no answer)" if stored < len(cases) else ""
+    terminal.say(f"{stored} stored answers agree with reference_naive.py{others}.", terminal.GREEN)
+
+
+def _generate(args: Namespace) -> None:
+    made = terminal.progress(bundled.generate(), None, unit=" cases")
+    files = {args.folder / f"{name}.json": text for name, text in made}
+    for path in files:
+        check_writable(path, args.force)
+    for path, text in files.items():
+        write_text(path, text, args.force)
+    terminal.say(f"Wrote {len(files)} cases to {args.folder}.")

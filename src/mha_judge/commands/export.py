@@ -1,0 +1,65 @@
+"""Write the problem as a Kattis package, or one submission as a standalone program.
+
+examples:
+  judge.py export attention
+  judge.py export --program attempt.py > main.py
+"""
+
+import re
+from argparse import ArgumentParser, Namespace
+from importlib.util import decode_source
+from pathlib import Path
+
+from ..errors import UsageError
+from ..export.kattis import package_files
+from ..export.program import as_program
+from ..files import blaming, draft_of
+from ..judging.outcome import Limits, Verdict
+from ..judging.runner import Runner
+from ..report import terminal
+from . import options
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_mutually_exclusive_group(required=True).add_argument
+    add("folder", nargs="?", type=Path, metavar="DIR", help="a new or empty folder")
+    add("--program", type=options.submission, metavar="FILE", help="print FILE as a program")
+
+
+def run(args: Namespace) -> int:
+    if args.program:
+        _program(args.program)
+    else:
+        _package(args.folder)
+    return 0
+
+
+def _program(path: Path) -> None:
+    with Runner(path, Limits()) as runner, blaming(path):
+        if (loading := runner.load()).verdict is Verdict.CE:
+            raise UsageError(f"it does not load:\n{loading.message}")
+        try:
+            source = decode_source(path.read_bytes())
+        except SyntaxError as error:
+            raise UsageError(f"save it as UTF-8 ({error})") from None
+    terminal.say_source(as_program(source))
+
+
+def _package(folder: Path) -> None:
+    with blaming(folder):
+        if folder.exists() and (any(folder.iterdir()) or folder.samefile(".")):
+            raise UsageError("it is in use; export to a new or empty folder")
+    files = dict(package_files())
+    with draft_of(folder) as draft:
+        for name, text in files.items():
+            (draft / name).parent.mkdir(parents=True, exist_ok=True)
+            (draft / name).write_bytes(text.encode())
+        if folder.exists():
+            folder.resolve().rmdir()  # Windows will not rename onto an empty folder
+    tests = sum(name.endswith(".in") for name in files)
+    programs = sum(name.startswith("submissions/") for name in files)
+    terminal.say(f"Wrote a Kattis package to {folder}: {tests} tests, {programs} submissions.")
+    terminal.say("Submissions named *_numpy.py need NumPy on the host; all else is plain Python 3.")
+    if not re.fullmatch("[a-z0-9]+", folder.resolve().name):
+        warning = "Warning: Kattis wants a folder name of only a-z and 0-9; rename it."
+        terminal.say(warning, terminal.YELLOW)

@@ -1,0 +1,81 @@
+"""Search random inputs for a failure, and shrink it until it fits on paper.
+
+examples:
+  judge.py stress attempt.py --save bug.json
+  judge.py stress attempt.py --seed 7 --inputs 10000
+"""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from itertools import islice
+from pathlib import Path
+from time import monotonic
+
+from ..casefiles.writing import case_text
+from ..diagnosis.diagnose import diagnose
+from ..files import check_writable, write_text
+from ..judging.outcome import Limits, Verdict
+from ..judging.runner import Runner
+from ..judging.verdicts import Trial
+from ..report import terminal, verdicts, worked
+from ..stress import search
+from . import options
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add, budget = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
+    add("file", type=options.submission, metavar="FILE")
+    add("--seed", type=options.bounded(int, 0, 2**32 - 1), default=0, metavar="N",
+        help="the same seed gives the same inputs (default: 0)")  # fmt: skip
+    budget("--seconds", type=options.bounded(float, 0.001), default=5, help="time to search (5)")
+    budget("--inputs", type=options.bounded(int, 1), metavar="N", help="try N inputs instead")
+    add("--save", type=Path, metavar="CASE.json", help="write the failing input as a case")
+    options.add_force(parser)
+    options.add_limits(parser, Limits())
+
+
+def run(args: Namespace) -> int:
+    if args.save:
+        check_writable(args.save, args.force)
+    with Runner(args.file, options.limits(args)) as runner:
+        if (loading := runner.load()).verdict is Verdict.CE:
+            verdicts.show_outcome(loading)
+            verdicts.show_verdict(Verdict.CE)
+            return 1
+        tried, skipped, deadline = 0, 0, monotonic() + args.seconds
+        series = islice(search.trials(runner, args.seed), args.inputs)
+        for trial in terminal.progress(series, args.inputs, unit=" inputs"):
+            tried, skipped = tried + 1, skipped + (trial is None)
+            failed = trial is not None and trial.verdict is not Verdict.AC
+            if failed or (not args.inputs and monotonic() > deadline):
+                break
+        if trial is not None and failed:
+            smallest, alone = search.minimise(runner, trial)
+            if smallest.verdict is not Verdict.AC:
+                runner.close()
+                terminal.say(f"Input {tried} of seed {args.seed} failed.")
+                _report(args, smallest, alone)
+                return 1
+    skips = f"; skipped {skipped} as too ill-conditioned, or too large for the limits"
+    summary = (
+        f"No failure in {tried - skipped} inputs (seed {args.seed}{skips if skipped else ''})."
+    )
+    terminal.say(summary, terminal.GREEN)
+    return 0
+
+
+def _report(args: Namespace, failure: Trial, alone: bool) -> None:
+    terminal.say(f"{'Shrunk to' if alone else 'It has'} {failure.inputs.dimensions}:\n")
+    worked.show_counterexample(failure)
+    verdicts.show_outcome(failure.outcome)
+    terminal.say()
+    verdicts.show_findings(diagnose(args.file, options.limits(args), [failure]))
+    if args.save and alone:
+        about = f"Found by stress with seed {args.seed}, then shrunk."
+        write_text(args.save, case_text(about, failure.inputs, failure.key.want), args.force)
+        rerun = terminal.command(args.file, "--cases", args.save, *options.changed_flags(args))
+        terminal.say(f"Saved {args.save}. Rerun: {rerun}")
+    elif args.save:
+        terminal.say("Nothing was saved: this input does not fail again when it is run alone.")
+    verdicts.show_verdict(failure.verdict)

@@ -1,0 +1,1 @@
+"""The problem and its submissions, written out for other judges."""

@@ -1,0 +1,1 @@
+"""All that is printed or drawn. Nothing here decides anything."""

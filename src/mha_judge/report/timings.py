@@ -1,0 +1,102 @@
+"""The report of a benchmark, as text and as JSON."""
+
+from __future__ import annotations
+
+import platform
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..bench.cells import Cell
+from ..bench.measure import PYTORCH, REFERENCE, TEXTBOOK, Contender
+from .terminal import RED, duration, say, say_quoted, table
+
+Field = dict[str, Contender]
+
+
+def _yardsticks(field: Field) -> list[Contender]:
+    return [field[name] for name in (TEXTBOOK, PYTORCH) if name in field]
+
+
+def _machine(threads: int) -> str:
+    return (
+        f"{platform.system()} {platform.machine()}, Python {platform.python_version()}, "
+        f"NumPy {np.__version__}, BLAS threads: {threads}"
+    )
+
+
+def as_json(field: Field, cells: Sequence[Cell], threads: int) -> dict[str, Any]:
+    def timing(c: Contender, cell: Cell) -> dict[str, Any]:
+        return {
+            "time_ms": c.timings[cell].seconds * 1e3,
+            "spread": c.timings[cell].spread,
+            "allocated_mib": c.timings[cell].allocated_mib,
+            "speed_up": {other.name: c.speed_up(other, cell) for other in _yardsticks(field)},
+        }
+
+    def summary(c: Contender) -> dict[str, Any]:
+        worst = c.fault.verdict if c.fault else next(iter(c.over_limit.values()), None)
+        return {
+            "name": c.name,
+            "verdict": worst.value if worst else "AC",
+            "message": c.fault.message if c.fault else "",
+            "geometric_mean": {other.name: c.mean_speed_up(other) for other in _yardsticks(field)},
+        }
+
+    return {
+        "machine": _machine(threads),
+        "contenders": [summary(c) for c in field.values()],
+        "cells": [
+            {
+                **cell._asdict(),
+                "timings": {c.name: timing(c, cell) for c in field.values() if cell in c.timings},
+            }
+            for cell in cells
+        ],
+    }
+
+
+def show(field: Field, cells: Sequence[Cell], threads: int) -> None:
+    say(_machine(threads))
+    cells = [cell for cell in cells if cell.role != "sweep"]
+    timed = [c for c in field.values() if not c.fault and (c.timings or c.over_limit)]
+    say("\nMedian time ± spread, and speed as a multiple of the textbook's")
+    _show_table(timed, cells, [[_time(c, field, cell) for c in timed] for cell in cells])
+    say("\nPeak allocation in MiB")
+    traced = [c for c in timed if c.name != PYTORCH]
+    _show_table(traced, cells, [[_memory(c, cell) for c in traced] for cell in cells])
+    say()
+    for c in timed:
+        for other in _yardsticks(field):
+            if c.name not in (TEXTBOOK, REFERENCE, other.name) and (ratios := c.speed_ups(other)):
+                say(
+                    f"{c.name} against {other.name}: geometric mean {c.mean_speed_up(other):.2f}×, "
+                    f"worst {min(ratios):.2f}×, faster in {sum(r > 1 for r in ratios)} "
+                    f"of {len(ratios)} cells"
+                )
+    for c in field.values():
+        if c.fault:
+            say(f"{c.name} got {c.fault.verdict.value}, so it earns no time:", RED)
+            say_quoted(c.fault.message)
+
+
+def _show_table(columns: Sequence[Contender], cells: Sequence[Cell], body: list[list[str]]) -> None:
+    rows = [["T, d_model, h", "scores", *(c.name for c in columns)]]
+    for cell, figures in zip(cells, body):
+        scores = cell.scores if cell.role == "grid" else cell.role
+        rows.append([f"{cell.T}, {cell.d_model}, {cell.h}", scores, *figures])
+    say("\n".join(table(rows, left=2)))
+
+
+def _time(c: Contender, field: Field, cell: Cell) -> str:
+    if cell not in c.timings:
+        return c.over_limit[cell].value if cell in c.over_limit else "-"
+    timing, ratio = c.timings[cell], c.speed_up(field[TEXTBOOK], cell)
+    text = f"{duration(timing.seconds)} {f'±{timing.spread:.0%}':>4}"
+    return f"{text} {ratio:5.2f}×" if ratio and c.name != TEXTBOOK else text
+
+
+def _memory(c: Contender, cell: Cell) -> str:
+    allocated = c.timings[cell].allocated_mib if cell in c.timings else None
+    return "-" if allocated is None else f"{allocated:.2f}"
