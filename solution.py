@@ -9,13 +9,13 @@ Start reading at class Solution. Scores are kept in base 2, since exp2 is faster
 
 import math
 import struct
-from itertools import starmap
+from itertools import product, starmap
 from typing import Any, Dict, List, Optional
 
 import numpy as np
 
 _TILE = 65536  # scores held at once: 512 KiB stays in the processor's cache
-_SAFE = 600.0  # 2**600 and 2**-600 are far from the ends of float64, near 2**1023 and 2**-1022
+_SAFE = 256.0  # 2**256 and 2**-256 are far from overflow, and from underflow, which is slow
 
 
 def _length(name: str, value: Any) -> int:
@@ -55,60 +55,75 @@ def _stack(d: int, matrices: Dict[str, Any], biases: Dict[str, Any]) -> np.ndarr
     return array
 
 
-def _average(S: np.ndarray, V: np.ndarray) -> np.ndarray:
-    """softmax(S) V, for scores that are safe to exponentiate. Overwrites S."""
-    np.exp2(S, out=S)
-    H = S @ V
-    H /= S @ np.ones((S.shape[-1], 1))  # row sums; dividing H, not S, saves a pass over S
+def _average(E: np.ndarray, V: np.ndarray) -> np.ndarray:
+    """The rows of V, averaged with each row of E as weights."""
+    H = E @ V
+    H /= E @ np.ones((E.shape[-1], 1))  # row sums; dividing H, not E, saves a pass over E
     return H
 
 
-def _shift(S: np.ndarray, best: np.ndarray) -> np.ndarray:
-    """Move each row's best score to 0, in place. That leaves the softmax as it was."""
-    S -= best[..., None]
-    return S.clip(-_SAFE, 0.0, out=S)  # exp2 is ten times slower where it underflows
+def _powers(S: np.ndarray, best: np.ndarray) -> np.ndarray:
+    """2**(S - best), in place. Moving a row's best score to 0 leaves its softmax as it was."""
+    S -= best
+    return np.exp2(np.maximum(S, -_SAFE, out=S), out=S)
 
 
-def _attend_tile(S: np.ndarray, V: np.ndarray) -> np.ndarray:
+def _attend_tile(S: np.ndarray, V: np.ndarray, reach: float, margin: float) -> np.ndarray:
     """softmax(S) V, for S (heads, rows, T) and V (heads, T, d_k). Overwrites S."""
-    heads, rows, T = S.shape
+    if reach < _SAFE:
+        return _average(np.exp2(S, out=S), V)
+    # Large scores. exp2 is the slow step, so spend it only on keys near each row's best.
+    heads, _, T = S.shape
     winner = S.argmax(axis=2)
-    at = winner + np.arange(0, S.size, T).reshape(heads, rows)  # places in the flattened S
-    best = S.take(at)
-    if np.abs(best).max() < _SAFE:
-        return _average(S, V)
-    # Huge scores. Where no key comes near the winner, the row of H is just the winner's value.
-    S.put(at, -np.inf)
-    contested = S.max(axis=2) >= best - _SAFE
-    S.put(at, best)
-    if 2 * np.count_nonzero(contested) > contested.size:
-        return _average(_shift(S, best), V)
-    H = V[np.arange(heads)[:, None], winner]
-    for i in np.flatnonzero(contested.any(axis=1)):
-        close = contested[i]
-        H[i, close] = _average(_shift(S[i, close], best[i, close]), V[i])
-    return H
+    best = np.take_along_axis(S, winner[..., None], axis=2)
+    matters = np.greater_equal(S, best - margin)
+    count = np.count_nonzero(matters)
+    if count == winner.size:  # each row has one key that matters: copy its value
+        return V[np.arange(heads)[:, None], winner]
+    if 4 * count > S.size:
+        return _average(_powers(S, best), V)
+    at = np.flatnonzero(matters)
+    few = _powers(S.take(at), best.take(at // T))
+    S.fill(0.0)
+    S.put(at, few)
+    return _average(S, V)
+
+
+def _attend_numbers(q: np.ndarray, k: np.ndarray, v: np.ndarray) -> np.ndarray:
+    """A head of width 1. Queries near an anchor a share its powers: 2**(q k) is 2**(a k) times
+    2**((q - a) k), and 24 terms of the exponential series give that last factor in full."""
+    size = np.abs(k).max() or 1.0
+    q, k = q * size, k / size  # the same scores, with k from -1 to 1
+    anchors, nearest = np.unique(6 * np.rint(q / 6), return_inverse=True)
+    S = np.outer(anchors, k)
+    E = _powers(S, S.max(axis=1, keepdims=True))
+    q_terms = np.vander((q - anchors[nearest]) * math.log(2), 24, increasing=True)
+    k_terms = np.vander(k, 24, increasing=True) / np.cumprod([1.0, *range(1, 24)])
+    top, bottom = (E @ (k_terms * v[:, None]))[nearest], (E @ k_terms)[nearest]
+    return np.einsum("tn,tn->t", q_terms, top) / np.einsum("tn,tn->t", q_terms, bottom)
 
 
 def _attend(Q: np.ndarray, K: np.ndarray, V: np.ndarray) -> np.ndarray:
-    """From three of (h, d_k, T) to H as (T, h, d_k), one tile of scores at a time."""
+    """From three of (h, d_k, T) to H, token by token, holding one tile of scores at a time."""
     h, d_k, T = Q.shape
-    if h * T * T <= 4096:  # so few scores that choosing a path would cost more than it saves
+    if h * T * T <= 16384:  # so few scores that choosing a path would cost more than it saves
         S = K.swapaxes(1, 2) @ Q
-        S -= np.maximum.reduce(S, 1, keepdims=True)
-        np.exp2(np.maximum(S, -_SAFE), out=S)
-        return (V @ S / np.add.reduce(S, 1, keepdims=True)).transpose(2, 0, 1)
+        E = _powers(S, np.maximum.reduce(S, 1, keepdims=True))
+        return (V @ E / np.add.reduce(E, 1, keepdims=True)).transpose(2, 0, 1)
+    longest_q, longest_k = (np.einsum("hkt,hkt->ht", M, M).max(axis=1) ** 0.5 for M in (Q, K))
+    reach = (longest_q * longest_k).max()  # no score is larger, since |q . k| <= |q| |k|
+    if d_k == 1 and T >= 256 and reach < 1200:
+        return np.transpose(list(map(_attend_numbers, Q[:, 0], K[:, 0], V[:, 0])))
     if d_k == 1:  # NumPy does a product of width 1 without BLAS, so widen it with zeros
         Q, K = np.hstack([Q, 0 * Q]), np.hstack([K, K])
-    Q, V = Q.swapaxes(1, 2), V.swapaxes(1, 2)
-    rows = min(T, max(_TILE // T, min(8 * d_k, 256), 16))  # wide heads need tall tiles for BLAS
+    margin = 56 + math.log2(1 + np.ptp(V))  # a key further behind moves H by less than 2**-56
+    Q, V, H = Q.swapaxes(1, 2), V.swapaxes(1, 2), np.empty((T, h, d_k))
+    rows = min(T, max(_TILE // T, min(4 * d_k, 256), 16))  # wide heads need tall tiles for BLAS
     heads = max(_TILE // (rows * T), 1)
-    H = np.empty((T, h, d_k))
-    for i in range(0, h, heads):
+    for i, t in product(range(0, h, heads), range(0, T, rows)):
         some = slice(i, i + heads)
-        for t in range(0, T, rows):
-            tile = _attend_tile(Q[some, t : t + rows] @ K[some], V[some])
-            H[t : t + rows, some] = tile.swapaxes(0, 1)
+        tile = _attend_tile(Q[some, t : t + rows] @ K[some], V[some], reach, margin)
+        H[t : t + rows, some] = tile.swapaxes(0, 1)
     return H
 
 
