@@ -421,6 +421,11 @@ def float32(a: Inputs) -> Inputs:
     return a.map(lambda array: array.astype(np.float32))
 
 
+@after("softmax", "precision", "keeping the weights in float32", "keep them in float64")
+def float32_weights(P: Array, _: Inputs) -> Array:
+    return P.astype(np.float32)
+
+
 @after("weigh", "precision", "storing H in an int array, such as zeros_like(V)", FLOATS)
 def int_buffer(H: Array, a: Inputs) -> Array:
     return np.trunc(H) if all(M.dtype.kind == "i" for M in (a.X, a.W_V, a.b_V)) else H

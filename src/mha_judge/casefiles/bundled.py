@@ -82,15 +82,20 @@ def _contents() -> Entries:
     yield "edge/all_ints", "Only ints: an integer buffer that truncates.", ints
     yield "edge/int_tokens", "Int X, float weights: X's type used for all.", a.but(X=ints.X)
     yield "edge/int_weights", "Float X, int weights: a cast to their type.", ints.but(X=a.X)
+    biases = ("b_Q", "b_K", "b_V", "b_O")
+    about = "Int matrices, float biases: a bias added in place to an int product."
+    yield "edge/int_matrices", about, ints.but(**{name: getattr(a, name) for name in biases})
+    about = "Float matrices, int biases: a sum that starts from the bias and keeps its type."
+    yield "edge/int_biases", about, a.but(**{name: ints.W_O[i] for i, name in enumerate(biases)})
     mixed = np.array([ints.X[0].tolist(), *a.X[1:].tolist()], dtype=object)
     yield "edge/ints_then_floats", "A type guessed from X's first row.", a.but(X=mixed)
     yield "edge/all_zero", "Only zeros: a division by a norm or a maximum.", a.map(np.zeros_like)
     X = np.vstack([a.X[:2], np.zeros((2, 4))])
     yield "edge/zero_tokens", "Rows of zeros are tokens, not padding.", a.but(X=X)
-    unbiased = a.but(**{name: np.zeros(4) for name in ("b_Q", "b_K", "b_V", "b_O")})
+    unbiased = a.but(**{name: np.zeros(4) for name in biases})
     about = "All scores are 0: ties, and zero scores taken for a mask."
     yield "edge/uniform_attention", about, unbiased.but(W_Q=np.zeros((4, 4)))
-    for name in ("b_Q", "b_K", "b_V", "b_O"):
+    for name in biases:
         slip = "used in the wrong place (it has no effect)" if name == "b_K" else "left out"
         about = f"The only bias is {name}: that bias {slip}."
         alone = unbiased.but(**{name: np.array([1.5, -2.0, 0.5, 3.0])})
@@ -127,6 +132,8 @@ def _numeric() -> Entries:
          designed([-99.9, -99.3, -98.7], [999.00011, 999.00023, 999.00002], [0.01, 0, -0.02], 10)),
         ("faint_weights", "Weights down to 1e-13 on huge values: small weights dropped or raised.",
          designed([0.08, 0.14, 0.19, 0.3], [0, -1, -1.01, -1.02], [0, 1000, 900, 800], 10)),
+        ("values_cancel", "Values near 1e5 that average to about 1: weights or V kept in float32.",
+         designed([0.01] * 3, [0, 1, 2], [700.001, 800.003, -389.036], 10)),
         ("rising_maximum", "The best score keeps growing: a running softmax that is not rescaled.",
          designed([1, -1] * 35, range(0, 980, 14), [t % 7 for t in range(70)])),
     ]:  # fmt: skip

@@ -33,6 +33,7 @@ UNREPEATABLE = Finding(
     "or an np.empty array that is not filled.",
 )
 NO_EVIDENCE = Finding("unknown", "no known mistake fits, and no probe singled out a stage.")
+NO_ANSWER = Finding("unknown", "it crashes before it gives an answer to examine; mend that first.")
 NO_TIME = Finding("unknown", "the submission was too slow for the experiments to finish.")
 
 
@@ -58,7 +59,8 @@ def diagnose(
         if alone.verdict is Verdict.AC:
             return [KEPT_STATE]
         # Each step leaves the best answer so far, in case time runs out in the next.
-        findings = [probes.locate(subject, alone) or NO_EVIDENCE]
+        crashes = all(trial.verdict is Verdict.RE for trial in failures)
+        findings = [probes.locate(subject, alone) or (NO_ANSWER if crashes else NO_EVIDENCE)]
         tried = [subject.run(a) for a in inputs]
         tried = [trial for trial in tried if not trial.key.ill_conditioned]
         single = known.match(subject, tried, 1) if catalogue else []

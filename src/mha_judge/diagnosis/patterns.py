@@ -43,6 +43,8 @@ def _traits(a: Inputs) -> set[str]:
         "when T = 1 or d_model = 1": 1 in a.X.shape,
         "when T ≠ d_model": a.d_model != a.T,
         "when T > d_model": a.d_model < a.T,
+        "when T = d_k": a.d_k == a.T,
+        "when T = d_model": a.d_model == a.T,
         "when h = 1": a.h == 1,
         "when h > 1": a.h > 1,
         "when h > 10": a.h > 10,
@@ -57,13 +59,20 @@ def _longest_right(subject: Subject, like: Inputs) -> int | None:
     """Bisect for the length at which ordinary inputs begin to fail, if length is the cause."""
     h = min(like.h, 2)
     d_model = h * min(like.d_k, 2)
+
+    def passes(T: int) -> bool:
+        a = mild(T, d_model, h)
+        # A large last token, of one sign or the other, has the best score: its block matters.
+        loud = (np.vstack([a.X[:-1], np.full(d_model, size)]) for size in (6.0, -6.0))
+        return all(subject.passes(a.but(X=X)) for X in loud)
+
     right, wrong = 4, like.T
-    if subject.passes(mild(wrong, d_model, h)) or not subject.passes(mild(right, d_model, h)):
+    if passes(wrong) or not passes(right):
         return None
     while wrong - right > 1:
         # Odd lengths first: a bug in the last block hides at every multiple of the block size.
         middle = min((right + wrong) // 2 | 1, wrong - 1)
-        if subject.passes(mild(middle, d_model, h)):
+        if passes(middle):
             right = middle
         else:
             wrong = middle

@@ -21,9 +21,8 @@ EXTREME_SCORES = {
         [1, 0, -1], [900, 901, 899.5], VALUES
     ),
     "a row's scores run from -1000 to 1000": designed([1, -1, 1], [-1000, 999, 1000], VALUES),
-    "a key with a large value trails by 10 to 30": designed(
-        [1, 2, 3], [0, -10, -11], [0, 1e3, 1e3]
-    ),
+    "a key with a large value trails by 15": designed(ONES, [0, -15, -15], [0, 1e3, 1e3]),
+    "all scores are near 1e6": designed([1024] * 3, [976, 976 + 2**-10, 975], VALUES),
     "all scores are near -1e12": designed([-1000] * 3, [1000, 500, 250], [1e-9, 0, 2e-9], 1024),
 }
 CLOSE_SCORES = designed([999.9, 999.3, 998.7], [999.0011, 999.0023, 999.0002], VALUES)
@@ -100,7 +99,7 @@ def extreme_scores(subject: Subject, _: Inputs) -> Finding | None:
             return Finding(
                 "softmax",
                 f"it is right on small scores, but {symptom} when {situation}; "
-                "subtract each row's own maximum before exp, and clip nothing.",
+                "subtract each row's own maximum before exp, and clip or drop nothing.",
             )
     if subject.wrong_output(CLOSE_SCORES) is not None:
         fact = "scores near 1e6 that differ by about 1 get the wrong weights, as in float32"

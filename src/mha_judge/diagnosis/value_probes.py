@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from ..attention import model
 from ..attention.inputs import Array, Inputs
 from ..attention.recipes import transparent
 from . import weight_probes
@@ -15,6 +16,21 @@ from .subject import Finding, Subject
 
 def _close(a: Array | float, b: Array | float) -> bool:
     return bool(np.allclose(a, b, rtol=0, atol=2e-4))
+
+
+def shared_rows(subject: Subject, a: Inputs) -> Finding | None:
+    """Rows that are all alike, and not because attention is uniform or the values are lost."""
+    got = subject.output(a)
+    if got is None or a.T == 1 or not _close(got, got[0]):
+        return None
+    if _close(got, model.trace(a.but(W_Q=0 * a.W_Q, b_Q=0 * a.b_Q)).O):
+        return None
+    advice = "[[0.0] * n] * T is one row T times, so build each row on its own"
+    if _close(got, model.trace(a.but(X=a.X[-1:])).O):
+        return Finding("projection", f"every row of V is the last token's; {advice}.")
+    if subject.passes(a.but(X=a.X[:1])):  # any of the later matrices could be the shared one
+        return Finding("unknown", f"all rows of your result are equal; {advice}.")
+    return None
 
 
 def output_bias(subject: Subject, a: Inputs) -> Finding | None:
@@ -146,4 +162,4 @@ def layers(subject: Subject, a: Inputs) -> Finding | None:
     return None
 
 
-PROBES = (output_bias, leaks, constant_tokens, routing, layers)
+PROBES = (shared_rows, output_bias, leaks, constant_tokens, routing, layers)

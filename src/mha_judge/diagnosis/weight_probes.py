@@ -14,6 +14,8 @@ from .subject import Finding, Subject
 
 MAX_T = 130  # a head must be wider than T, so these probes grow with T²
 NOISE = 2e-4  # a right submission may round its output to 4 decimals
+RESCALE = "in blocks, rescale both running sums when the maximum changes"
+LAST_BLOCK = "check that the last, short block of keys counts like the others"
 
 
 def weights(subject: Subject, like: Inputs) -> Finding | None:
@@ -37,10 +39,19 @@ def weights(subject: Subject, like: Inputs) -> Finding | None:
 def _uneven(subject: Subject, a: Inputs) -> Finding | None:
     """What can still be learnt when T is too long to read the weights."""
     uniform = transparent(a.X, a.h)
-    if subject.passes(uniform.but(X=np.ones(a.X.shape))) and not subject.passes(uniform):
-        fact = f"with T = {a.T} and equal scores, the tokens do not all get the same weight"
-        return Finding("scores", f"{fact}; there is no mask or window.")
-    return None
+    got = subject.wrong_output(uniform)
+    if got is None:
+        fact = f"with T = {a.T} it is right on equal scores, and wrong on others"
+        return Finding("softmax", f"{fact}; {RESCALE}.") if _fails_by_length(subject, a) else None
+    fact = f"with T = {a.T} and equal scores, the tokens do not all get the same weight"
+    if _same(got, got[0]):  # a mask would differ from query to query
+        return Finding("softmax", f"{fact}; {LAST_BLOCK}.")
+    return Finding("scores", f"{fact}; there is no mask or window.")
+
+
+def _fails_by_length(subject: Subject, a: Inputs) -> bool:
+    """A short prefix of the same input is right, so the formula is, and its blocks are not."""
+    return a.T > 8 and subject.passes(a.but(X=a.X[:4]))
 
 
 def _revealing(like: Inputs) -> Inputs:
@@ -90,6 +101,8 @@ def _masks(subject: Subject, P: Array, a: Inputs) -> Finding | None:
     if uniform is not None and (uniform < 1e-9).any():
         _, i, j = np.argwhere(uniform < 1e-9)[0]
         fact = f"with T = {a.T} and equal scores, token {i} gives token {j} no weight"
+        if _same(uniform, uniform[:, :1]) and _fails_by_length(subject, a):
+            return Finding("softmax", f"{fact}; {LAST_BLOCK}.")
         return Finding("scores", f"{fact}; there is no mask: every token sees every token.")
     if ((P == 0) & (model.trace(a).weights > 0.01)).any() and _ranks_agree(P, a):
         return Finding("softmax", "keys with low scores get a weight of 0; keep every weight.")
@@ -152,6 +165,6 @@ def _ranking(subject: Subject, P: Array, a: Inputs) -> Finding:
         fact = "each key's scores are shifted by an amount of their own"
         return Finding("softmax", f"{fact}; subtract one maximum per row, with keepdims=True.")
     fact = f"with T = {a.T} your weights sum to 1, but do not rank the keys as Q Kᵀ does"
-    if a.T > 8 and subject.passes(a.but(X=a.X[:4])):  # the scores of a short prefix are right
-        return Finding("softmax", f"{fact}; in blocks, rescale the sums when the maximum changes.")
+    if _fails_by_length(subject, a):
+        return Finding("softmax", f"{fact}; {RESCALE}.")
     return Finding("scores", f"{fact}; a score is the plain dot product of a query and a key.")

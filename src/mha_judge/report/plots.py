@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..attention.walkthrough import Walkthrough
 from ..bench.cells import Cell
 from ..bench.measure import Contender
@@ -47,7 +49,10 @@ def plot_weights(path: Path, name: str, work: Walkthrough) -> None:
     columns = min(count, max(4, math.isqrt(count)))
     rows = math.ceil(count / columns)
     figure = _figure(max(3 * columns + 1, 6), 3 * rows + 0.5)
-    top = max(head.weights.max() for head in work.heads)
+    # On a long input, a few peaks would leave all the other weights white.
+    weights = np.array([head.weights for head in work.heads])
+    top = min(weights.max(), 8 / a.T)
+    clipped = top < weights.max()
     for i, head in enumerate(work.heads):
         axes = figure.add_subplot(rows, columns, i + 1, title=f"head {i}")
         image = axes.imshow(head.weights, vmin=0, vmax=top, cmap="Blues", aspect="auto")
@@ -57,7 +62,7 @@ def plot_weights(path: Path, name: str, work: Walkthrough) -> None:
             for j, weight in enumerate(row):
                 ink = "white" if weight > top / 2 else "black"
                 axes.text(j, t, f"{weight:.2f}", ha="center", va="center", color=ink)
-    figure.colorbar(image, ax=figure.axes, label="weight")
+    figure.colorbar(image, ax=figure.axes, label="weight", extend="max" if clipped else "neither")
     queries = len(work.heads[0].weights)
     part = f"\nheads: {count} of {a.h}; queries: {queries} of {a.T}"
     figure.suptitle(
