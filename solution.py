@@ -7,9 +7,9 @@ h   heads, each d_k = d / h wide     H         the heads' outputs, softmax(S) V
 Start reading at class Solution. Scores are kept in base 2, since exp2 is faster than exp.
 """
 
+import itertools
 import math
 import struct
-from itertools import product, starmap
 from typing import Any, Dict, List, Optional
 
 import numpy as np
@@ -32,8 +32,9 @@ def _pack(rows: List[Any], d: int) -> Optional[np.ndarray]:
         rows = [row.tolist() if isinstance(row, np.ndarray) else row for row in rows]
         if not all(isinstance(row, (list, tuple)) for row in rows):
             return None
-    try:  # struct is three times faster than np.asarray, and refuses text and ragged rows
-        packed = np.fromiter(starmap(struct.Struct(f"{d}d").pack, rows), f"S{8 * d}", len(rows))
+    pack = struct.Struct(f"{d}d").pack  # 3 times as fast as np.asarray; refuses text, ragged rows
+    try:
+        packed = np.fromiter(itertools.starmap(pack, rows), f"S{8 * d}", len(rows))
     except (struct.error, TypeError, OverflowError):
         return None
     array = np.ndarray((len(rows), d), float, packed)
@@ -45,7 +46,7 @@ def _stack(d: int, matrices: Dict[str, Any], biases: Dict[str, Any]) -> np.ndarr
     rows: List[Any] = []
     for name, matrix in matrices.items():
         if name != "X" and _length(name, matrix) != d:
-            raise ValueError(f"{name} has {len(matrix)} rows, but d_model is {d}")
+            raise ValueError(f"{name} has {len(matrix)} rows, but X[0] has length {d}")
         rows.extend(matrix)
     array = _pack([*rows, *biases.values()], d)
     if array is None:
@@ -120,7 +121,7 @@ def _attend(Q: np.ndarray, K: np.ndarray, V: np.ndarray) -> np.ndarray:
     Q, V, H = Q.swapaxes(1, 2), V.swapaxes(1, 2), np.empty((T, h, d_k))
     rows = min(T, max(_TILE // T, min(4 * d_k, 256), 16))  # wide heads need tall tiles for BLAS
     heads = max(_TILE // (rows * T), 1)
-    for i, t in product(range(0, h, heads), range(0, T, rows)):
+    for i, t in itertools.product(range(0, h, heads), range(0, T, rows)):
         some = slice(i, i + heads)
         tile = _attend_tile(Q[some, t : t + rows] @ K[some], V[some], reach, margin)
         H[t : t + rows, some] = tile.swapaxes(0, 1)
@@ -134,13 +135,13 @@ class Solution:
     ) -> List[List[float]]:  # fmt: skip
         """Matrices and biases may be lists, tuples or arrays. None of them is changed."""
         T, d = _length("X", X), _length("each row of X", X[0])
+        matrices = {"X": X, "W_Q": W_Q, "W_K": W_K, "W_V": W_V, "W_O": W_O}
+        rows = _stack(d, matrices, {"b_Q": b_Q, "b_K": b_K, "b_V": b_V, "b_O": b_O})
+        x, W, b = rows[:T], rows[T:-4].reshape(4, d, d), rows[-4:]
         if isinstance(h, bool) or not isinstance(h, (int, np.integer)):
             raise TypeError(f"h must be an integer, not {type(h).__name__}")
         if h < 1 or d % h:
             raise ValueError(f"h must be a positive divisor of d_model = {d}, not {h}")
-        matrices = {"X": X, "W_Q": W_Q, "W_K": W_K, "W_V": W_V, "W_O": W_O}
-        rows = _stack(d, matrices, {"b_Q": b_Q, "b_K": b_K, "b_V": b_V, "b_O": b_O})
-        x, W, b = rows[:T], rows[T:-4].reshape(4, d, d), rows[-4:]
 
         # Q, K and V, transposed so that each head's numbers lie together: (3, d, T).
         QKV = W[:3].swapaxes(1, 2) @ x.T

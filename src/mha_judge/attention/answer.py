@@ -11,7 +11,6 @@ from . import conditioning, reference
 from .inputs import Array, Inputs
 
 MARGIN = 16  # an input can be judged when this many error bounds fit in the tolerance
-WIDENING = 64  # where they do not fit, this many are allowed instead
 
 
 @dataclass(frozen=True)
@@ -38,8 +37,8 @@ class Key:
         return bool((MARGIN * self.bound > self._tolerated()).any())
 
     def allowed(self) -> Array:
-        widened = WIDENING * self.bound if self.ill_conditioned else 0.0
-        return np.maximum(self._tolerated(), widened)
+        """The tolerance, widened in any cell where rounding alone could pass it."""
+        return np.maximum(self._tolerated(), MARGIN * self.bound)
 
     def wrong_cells(self, got: Array) -> Array:
         with np.errstate(all="ignore"):

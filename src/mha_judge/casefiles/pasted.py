@@ -29,6 +29,9 @@ def read_pasted(text: str, heads: int | None = None, ignore_answer: bool = False
     arguments = {name: found for name in NAMES if (found := _only(name, values)) is not None}
     if not arguments:
         raise UsageError("no test found; expected `X = [[...]]` and so on, or one value to a line")
+    # An h that only a remark mentions ("I tried h = 4") yields to --heads and to the answer.
+    is_hint = all(value.in_remark for value in values if value.label == "h")
+    hint = arguments.pop("h", None) if is_hint else None
     if heads and arguments.setdefault("h", heads) != heads:
         raise UsageError(f"the text says h = {arguments['h']}, but --heads says {heads}")
     inputs = to_inputs({"h": 1, **arguments})
@@ -38,8 +41,10 @@ def read_pasted(text: str, heads: int | None = None, ignore_answer: bool = False
     answer = None if stated is None else to_array(label, stated, inputs.X.shape).astype(float)
     notes = []
     if "h" not in arguments:
-        inputs = inputs.but(h=_head_count(inputs, answer))
-        notes.append(f"h is missing from the text; chose h = {inputs.h}, the only one that fits.")
+        h = _head_count(inputs, answer, hint)
+        inputs = inputs.but(h=h)
+        reason = "which a remark mentions" if h == hint else "the only one that fits"
+        notes.append(f"h is not among the arguments; chose h = {h}, {reason}.")
     key = best_key(inputs)
     if answer is None:
         notes.append("No answer is stored: the reference will supply it.")
@@ -89,14 +94,17 @@ def _kind(value: Any) -> str:
     return "matrix" if value and isinstance(value[0], list) else "vector"
 
 
-def _head_count(inputs: Inputs, answer: Array | None) -> int:
-    counts = head_counts(inputs.d_model)
+def _head_count(inputs: Inputs, answer: Array | None, hint: Any) -> int:
+    counts = fitting = head_counts(inputs.d_model)
     if len(counts) == 1:
         return 1
+    check_dimensions(inputs.T, inputs.d_model, counts[-1])
+    if answer is not None:
+        fitting = [h for h in counts if not best_key(inputs.but(h=h)).fault(answer)]
+    if hint in fitting:
+        return int(hint)
     if answer is None:
         raise UsageError("h is missing, and there is no answer to find it from; give --heads")
-    check_dimensions(inputs.T, inputs.d_model, counts[-1])
-    fitting = [h for h in counts if not best_key(inputs.but(h=h)).fault(answer)]
     if not fitting:
         tried = ", ".join(map(str, counts))
         raise UsageError(f"h is missing, and none of {tried} gives the stated answer; give --heads")

@@ -21,7 +21,7 @@ LABELS = {
     r"|(?:预期|期望|期待|正确|标准)(?:的?(?:输出|结果|答案))*",
     OWN_OUTPUT: r"(?:your|my|actual)[_ ](?:output|answer|result)|stdout"
     r"|(?:你的|我的|实际)(?:输出|答案)",
-    OUTPUT: r"output|answer|o|输出(?:结果|样例|示例)?|答案",
+    OUTPUT: r"output|(?<!wrong )answer|o|输出(?:结果|样例|示例)?|(?<!错误)答案",
 }
 _PLAIN = str.maketrans(
     {**dict.fromkeys("−–—‐‑‒", "-"), **dict.fromkeys("“”„‘’", '"'), "【": "[", "】": "]", "、": ","}
@@ -55,6 +55,8 @@ def values_in(text: str) -> Iterator[Value]:
         after = text[position : position + 40].partition("\n")[0]
         if label == "h" and isinstance(value, list) and found[0][0] == "H":
             continue  # H, the merged heads, in a worked explanation
+        if label in (EXPECTED, OUTPUT, OWN_OUTPUT) and text[found.end()] != "[":
+            continue  # a heading above a count of tests; an answer is a list
         words = re.search(r"[^\W\d][^:]*$", before) or re.match(r"[ )]*[^\W\d]+\b(?! ?=)", after)
         yield Value(label, value, line, bool(words))
 

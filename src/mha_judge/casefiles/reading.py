@@ -23,6 +23,7 @@ FIELDS = ("version", "description", "input", "recipe", "expected", "expected_row
 # Slips in hand-written JSON, by the text at the place where the parser stopped.
 SLIPS = {
     r",\s*[]}]|[]}]": "remove the trailing comma, or match the brackets",
+    r"```": "remove the Markdown fence around the JSON",
     r"//|/\*|#": "JSON has no comments",
     r"['‘’“”]|[A-Za-z_]\w*\s*:": 'put names and text in straight double quotes (")',
     r"\.\.\.|…|\Z": "the file is empty or cut short",

@@ -99,7 +99,8 @@ def _constant_factor(subject: Subject, ones: Inputs, factor: float) -> Finding:
     fact = f"H is {factor:.4g} times what it should be, whatever T is"
     if subject.passes(ones.but(X=0 * ones.X, b_V=ones.X[0])):
         return Finding("projection", f"{fact}, and b_V is not affected; do not scale X or W_V.")
-    if _close(factor, ones.h) or _close(factor, 1 / ones.h):
+    is_h = _close(factor, ones.h) or _close(factor, 1 / ones.h)
+    if is_h and subject.passes(ones.but(h=1)):
         return Finding("merge", f"{fact}, with h = {ones.h}; join the heads, with no sum or mean.")
     return Finding("weighting", f"{fact}; H is weights @ V, with no further factor.")
 

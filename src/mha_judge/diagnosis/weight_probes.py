@@ -167,4 +167,6 @@ def _ranking(subject: Subject, P: Array, a: Inputs) -> Finding:
     fact = f"with T = {a.T} your weights sum to 1, but do not rank the keys as Q Kᵀ does"
     if _fails_by_length(subject, a):
         return Finding("softmax", f"{fact}; {RESCALE}.")
+    if a.h > 1 and subject.passes(a.but(h=1)):
+        return Finding("split", f"{fact}, unless h = 1; take the same columns of Q and of K.")
     return Finding("scores", f"{fact}; a score is the plain dot product of a query and a key.")

@@ -21,7 +21,11 @@ def trials(runner: Runner, seed: int) -> Iterator[Trial | None]:
     """An endless series. None stands for an input that proves nothing either way."""
     random = Random(seed)
     while True:
-        yield _try(runner, draw_inputs(random, draw_shape(random)), reload=False)
+        shape = draw_shape(random)
+        inputs = draw_inputs(random, shape)
+        yield _try(runner, inputs, reload=False)
+        if random.random_sample() < 0.05:  # the same X again exposes a cache that X alone keys
+            yield _try(runner, draw_inputs(random, shape).but(X=inputs.X), reload=False)
 
 
 def _try(runner: Runner, inputs: Inputs, reload: bool) -> Trial | None:

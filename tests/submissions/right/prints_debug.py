@@ -1,6 +1,7 @@
 """Correct: prints debug text on stdout, both at import and during the call."""
 
 import sys
+
 import numpy as np
 
 print("solution loaded")

@@ -1,6 +1,7 @@
 """Keeps a decoder-style causal mask, so a token cannot see later tokens."""
 
 from typing import List
+
 import numpy as np
 
 

@@ -1,4 +1,5 @@
-"""Keeps keys and values in a dict indexed by the token, so a repeated token is counted only once."""
+"""Keeps keys and values in a dict indexed by the token, so a repeated token is counted
+only once."""
 
 import math
 

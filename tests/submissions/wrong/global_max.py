@@ -1,4 +1,5 @@
-"""Subtracts one maximum for the whole score tensor instead of one per row, so low rows underflow to 0/0."""
+"""Subtracts one maximum for the whole score tensor instead of one per row, so low rows
+underflow to 0/0."""
 
 import numpy as np
 

@@ -1,4 +1,5 @@
-"""Allocates H with zeros_like(V), so the head outputs are truncated when X, W_V and b_V hold only ints."""
+"""Allocates H with zeros_like(V), so the head outputs are truncated when X, W_V and b_V
+hold only ints."""
 
 import numpy as np
 

@@ -1,4 +1,5 @@
-"""Starts the search for the row maximum at 0, so a row of very negative scores underflows to 0/0."""
+"""Starts the search for the row maximum at 0, so a row of very negative scores underflows
+to 0/0."""
 
 import math
 

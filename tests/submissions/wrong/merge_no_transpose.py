@@ -1,4 +1,5 @@
-"""Joins heads by reshaping (h, T, d_k) straight to (T, d_model) without moving the head axis back."""
+"""Joins heads by reshaping (h, T, d_k) straight to (T, d_model) without moving the head
+axis back."""
 
 import numpy as np
 

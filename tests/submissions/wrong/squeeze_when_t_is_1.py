@@ -1,4 +1,5 @@
-"""Removes its batch axis with a bare squeeze(), so the result is not a matrix when T == 1 (or d_model == 1)."""
+"""Removes its batch axis with a bare squeeze(), so the result is not a matrix when T == 1
+(or d_model == 1)."""
 
 import numpy as np
 

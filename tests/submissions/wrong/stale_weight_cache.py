@@ -1,4 +1,5 @@
-"""Caches the packed Q/K/V weights on the class by (d_model, h), so a later call reuses an earlier call's weights."""
+"""Caches the packed Q/K/V weights on the class by (d_model, h), so a later call reuses an
+earlier call's weights."""
 
 import numpy as np
 

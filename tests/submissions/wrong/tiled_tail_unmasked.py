@@ -1,4 +1,5 @@
-"""Pads the last partial block of 16 keys with zeros and lets the padding take part in the softmax."""
+"""Pads the last partial block of 16 keys with zeros and lets the padding take part in the
+softmax."""
 
 import numpy as np
 

@@ -1,4 +1,5 @@
-"""Two mistakes: it divides the scores by sqrt(d_model) and exponentiates them without subtracting the maximum."""
+"""Two mistakes: it divides the scores by sqrt(d_model) and exponentiates them without
+subtracting the maximum."""
 
 import math
 
@@ -7,7 +8,10 @@ class Solution:
     def multi_head_attention(self, X, W_Q, b_Q, W_K, b_K, W_V, b_V, h, W_O, b_O):
         d = len(W_Q)
         dk = d // h
-        fc = lambda x, W, b: [sum(x[i] * W[i][j] for i in range(d)) + b[j] for j in range(d)]
+
+        def fc(x, W, b):
+            return [sum(x[i] * W[i][j] for i in range(d)) + b[j] for j in range(d)]
+
         keys = [fc(x, W_K, b_K) for x in X]
         vals = [fc(x, W_V, b_V) for x in X]
         ans = []

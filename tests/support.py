@@ -1,0 +1,79 @@
+"""What the judge's tests share: its command line, and submissions to give it."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from textwrap import dedent, indent
+
+ROOT = Path(__file__).resolve().parents[1]
+PASTED = ROOT / "tests" / "pasted"
+# Model-written and model-labelled. Each file's docstring says what it does.
+RIGHT = sorted((ROOT / "tests" / "submissions" / "right").glob("*.py"))
+WRONG = sorted((ROOT / "tests" / "submissions" / "wrong").glob("*.py"))
+SOLUTION, REFERENCE = ROOT / "solution.py", ROOT / "reference_naive.py"
+TEXTBOOK = ROOT / "src" / "mha_judge" / "bench" / "textbook.py"
+JUDGE = [sys.executable, str(ROOT / "judge.py")]
+SMALL_GROUPS = ("sample", "edge", "numeric", "random")
+EXAMPLE = json.loads((PASTED / "example.json").read_text("utf-8"))
+
+
+def stem(path):
+    return path.stem
+
+
+def wrong(name):
+    return next(path for path in WRONG if path.stem == name)
+
+
+def run(*words, stdin=None, env=None, program=JUDGE):
+    done = subprocess.run(
+        [*program, *map(str, words)],
+        input=stdin or "",
+        capture_output=True,
+        encoding="utf-8",
+        env={**os.environ, "PYTHONIOENCODING": "utf-8", **(env or {})},
+        timeout=600,
+    )
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def run_json(*words):
+    done = run(*words, "--json")
+    return done.returncode, json.loads(done.stdout)
+
+
+def write(name, text):
+    path = Path(name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(text.encode() if isinstance(text, str) else text)
+    return path
+
+
+def write_case(name="case.json", **fields):
+    return write(name, json.dumps({**EXAMPLE, **fields}))
+
+
+def attempt(body="", top="", name="attempt.py"):
+    """The textbook solution, with `body` run on its answer O and `top` run at import."""
+    method = f"""
+import os, sys, time
+
+Textbook = Solution
+{dedent(top)}
+
+class Solution:
+    def multi_head_attention(self, X, *rest):
+        O = Textbook().multi_head_attention(X, *rest)
+{indent(dedent(body), " " * 8)}
+        return O
+"""
+    return write(name, TEXTBOOK.read_text("utf-8") + method)
+
+
+def edited_textbook(old, new):
+    source = TEXTBOOK.read_text("utf-8")
+    assert source.count(old) == 1
+    return write("attempt.py", source.replace(old, new))

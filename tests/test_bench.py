@@ -1,0 +1,58 @@
+"""The benchmark's bookkeeping. No test here holds a time against a target."""
+
+from pathlib import Path
+from statistics import geometric_mean
+
+import numpy as np
+import pytest
+
+from mha_judge.attention import model
+from mha_judge.bench.cells import Cell
+from support import attempt, run, run_json
+
+QUICK = ("--shape", "6,8,2", "--repeats", 1)
+
+
+def test_ratios_and_their_mean_follow_from_the_times():
+    status, report = run_json("bench", attempt(), *QUICK)
+    assert status == 0 and [c["scores"] for c in report["cells"]] == ["mild", "sharp", "full"]
+    timings = [cell["timings"] for cell in report["cells"]]
+    assert {"solution.py", "textbook", "reference", "attempt.py"} <= timings[0].keys()
+    ratios = [t["textbook"]["time_ms"] / t["attempt.py"]["time_ms"] for t in timings]
+    assert [t["attempt.py"]["speed_up"]["textbook"] for t in timings] == pytest.approx(ratios)
+    mean = report["contenders"][-1]["geometric_mean"]["textbook"]
+    assert mean == pytest.approx(geometric_mean(ratios))
+    assert timings[0]["attempt.py"]["allocated_mib"] > 0
+
+
+@pytest.mark.parametrize(
+    "body", ["O = SEEN.setdefault(len(X), O)", "if abs(X[0][0]) > 99: O = X", "os._exit(0)"]
+)
+def test_a_wrong_or_caching_file_earns_no_time(body):
+    status, report = run_json("bench", attempt(body, top="SEEN = {}"), *QUICK)
+    assert status == 1 and report["contenders"][-1]["verdict"] in ("WA", "RE")
+    assert not any("attempt.py" in cell["timings"] for cell in report["cells"])
+
+
+def test_no_input_comes_twice():
+    run("bench", attempt("open('seen', 'a').write(f'{X}\\n')"), *QUICK)
+    seen = Path("seen").read_text().splitlines()
+    assert len(seen) == len(set(seen)) > 10
+
+
+def test_threads_reach_the_submission():
+    path = attempt("assert os.environ['OPENBLAS_NUM_THREADS'] == '2'")
+    assert run("bench", path, *QUICK, "--scores", "mild", "--threads", 2).returncode == 0
+    assert run("bench", path, *QUICK, "--scores", "mild").returncode == 1
+
+
+@pytest.mark.parametrize("scores, size", [("mild", 1), ("sharp", 30)])
+def test_scores_have_the_stated_size(scores, size):
+    assert 0.7 < np.std(model.trace(Cell(64, 64, 4, scores).draw(0)).scores) / size < 1.4
+
+
+def test_the_table_and_the_plot():
+    done = run("bench", *QUICK, "--scores", "mild", "--plot", "scaling.svg")
+    assert "solution.py against textbook: geometric mean" in done.stdout
+    picture = Path("scaling.svg").read_text("utf-8")
+    assert all(label in picture for label in ("time (ms)", "peak allocation", "textbook"))

@@ -1,0 +1,109 @@
+"""Users' case files: as editors save them, broken, too large, and too ill-conditioned."""
+
+import json
+
+import pytest
+
+from mha_judge import files
+from mha_judge.casefiles.reading import load_cases
+from mha_judge.errors import UsageError
+from support import (
+    EXAMPLE,
+    PASTED,
+    RIGHT,
+    SOLUTION,
+    attempt,
+    run,
+    run_json,
+    stem,
+    write,
+    write_case,
+)
+
+TEXT = json.dumps({**EXAMPLE, "description": "示例"}, indent=1, ensure_ascii=False)
+RECIPE = {"seed": 0, "T": 3, "d_model": 4, "h": 2, "x_max": 1, "w_max": 1, "b_max": 1}
+
+
+def with_input(**changes):
+    arguments = {name: v for name, v in {**EXAMPLE["input"], **changes}.items() if v != "absent"}
+    return json.dumps({"input": arguments})
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_windows_files_load_like_clean_ones(encoding):
+    [case] = load_cases(write("Case.JSON", TEXT.replace("\n", "\r\n").encode(encoding)))
+    assert (case.description, case.inputs.as_lists()) == ("示例", EXAMPLE["input"])
+
+
+BROKEN = [
+    ("", "empty or cut short"),
+    (TEXT[:200], "not valid JSON at line"),
+    (TEXT[:-2] + ",\n}", "trailing comma"),
+    ("// mine\n" + TEXT, "no comments"),
+    (f"```json\n{TEXT}\n```", "Markdown fence"),
+    (TEXT.replace('"', "'"), "straight double quotes"),
+    (TEXT.replace(",", "，"), "ASCII punctuation"),
+    (TEXT.encode("gbk"), "save it as UTF-8"),
+    ("X = [[1]]", "cases add"),
+    ("[" * 200_000, "nested too deep"),
+    ("[]", "one JSON object"),
+    ("{}", 'either "input"'),
+    (TEXT.replace('"expected"', '"Expected"'), 'did you mean "expected"'),
+    (TEXT.replace('"h"', '"h": 1, "h"'), '"h" is given more than once'),
+    (json.dumps({**EXAMPLE, "version": 2}), "newer judge"),
+    (json.dumps({**EXAMPLE, "expected": [[1, 2, 3, 4]]}), '"expected" has the wrong shape'),
+    (with_input(b_K="absent"), "b_K is missing"),
+    (with_input(mask=[]), "'mask' is not an argument"),
+    (with_input(h=3), "h = 3 does not divide"),
+    (with_input(h=True), "h must be a whole number"),
+    (with_input(X=[[1, 2, 3, 4], [1]]), "X[1] has the wrong shape"),
+    (with_input(b_O=[0]), "b_O has the wrong shape"),
+    (with_input(b_V=[0, "1", 0, 0]), "b_V[1] must be a finite number"),
+    (with_input(b_V=[0, 0, float("nan"), 0]), "b_V[2] must be a finite number"),
+    (with_input(X=[[1e200] * 4] * 2), "overflows"),
+    (json.dumps({"recipe": {**RECIPE, "T": 10**9}}), "past the size cap"),
+    (json.dumps({"recipe": {"seed": 0}}), "exactly the fields"),
+    (json.dumps({"recipe": RECIPE, "expected_rows": {"3": [0] * 4}}), "not a row number"),
+]
+
+
+@pytest.mark.parametrize("text, cause", BROKEN, ids=[cause for _, cause in BROKEN])
+def test_a_broken_file_is_reported_with_its_path_and_cause(text, cause):
+    with pytest.raises(UsageError) as error:
+        load_cases(write("mine.json", text))[0].key()
+    assert str(error.value).startswith("mine.json: ") and cause in str(error.value)
+
+
+def test_a_file_past_the_cap_is_refused():
+    with open("huge.json", "wb") as huge:
+        huge.truncate(files.MAX_BYTES + 1)
+    done = run("--cases", "huge.json")
+    assert done.returncode == 2 and "larger than the cap" in done.stderr
+
+
+def test_a_wrong_stored_answer_is_the_cases_fault():
+    status, report = run_json("--cases", write_case(expected=[[0] * 4] * 2))
+    assert status == 2 and "disagrees with the reference" in report["error"]
+
+
+def test_the_reference_supplies_a_missing_answer():
+    path = write("case.json", with_input())
+    assert run("--cases", path).returncode == 0
+    assert run(attempt("O[1][2] += 0.001"), "--cases", path).returncode == 1
+
+
+def test_hidden_copies_in_a_folder_are_not_cases():
+    write("mine/._a.json", b"\0\5\26\7")
+    assert [case.name for case in load_cases(write_case("mine/a.json").parent)] == ["a"]
+
+
+@pytest.mark.parametrize("path", [SOLUTION, *RIGHT], ids=stem)
+def test_an_ill_conditioned_case_is_flagged_and_fails_no_right_file(path):
+    status, report = run_json(path, "--cases", PASTED / "ill_conditioned.json")
+    assert (status, report["cases"][0]["ill_conditioned"]) == (0, True)
+    assert "too ill-conditioned" in report["cases"][0]["message"]
+
+
+def test_an_ill_conditioned_case_still_fails_nonsense():
+    path = attempt("O[0][0] = 1.0")
+    assert run(path, "--cases", PASTED / "ill_conditioned.json").returncode == 1

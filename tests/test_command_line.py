@@ -1,0 +1,122 @@
+"""The contract that scripts rely on, and the report that people read."""
+
+import os
+import shlex
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from support import JUDGE, ROOT, SMALL_GROUPS, attempt, run, run_json, write, wrong
+
+
+def test_the_json_keys():
+    status, report = run_json(wrong("scale_sqrt_d_model"), "--case", "example")
+    [case] = report["cases"]
+    assert (status, report["verdict"]) == (1, "WA")
+    assert (case["name"], case["group"], case["verdict"]) == ("sample/example", "sample", "WA")
+    assert case["time_ms"] > 0 and {"memory_mib", "message"} <= case.keys()
+    assert set(report["diagnosis"][0]) == {"stage", "message"}
+
+
+def test_cases_are_chosen_by_name_pattern_and_group():
+    _, report = run_json("--group", "sample", "--case", "length_0[13]*", "--case", "one_by_one")
+    names = [case["name"] for case in report["cases"]]
+    assert names == ["sample/example", "edge/length_017", "edge/length_033", "edge/one_by_one"]
+
+
+def test_the_report_fits_a_screen_and_its_rerun_command_works():
+    path = write("my try's.py", wrong("causal_mask").read_text())
+    lines = run(path, "--time-limit", 60).stdout.splitlines()
+    assert len(lines) <= 24 and lines[-1].startswith("WA: wrong answer")
+    assert [line.split()[0] for line in lines[1:6]] == [*SMALL_GROUPS, "large"]
+    assert "edge/single_column (T = 3, d_model = 1, h = 1)" in lines[7]
+    rerun = next(line for line in lines if "Rerun:" in line).partition("Rerun:")[2]
+    assert run(*shlex.split(rerun)[2:]).stdout.endswith("(0 of 1 cases passed)\n")
+
+
+def test_verbose_shows_every_case():
+    assert run("--group", "random", "-v").stdout.count("\nrandom/") == 11
+
+
+@pytest.mark.parametrize(
+    "words, cause",
+    [
+        (["nowhere.py"], "nowhere.py: No such file"),
+        (["--cases", "nowhere"], "no such file or folder"),
+        (["--cases", "."], "no .json case files"),
+        (["--case", "edge/single_haed"], "did you mean edge/single_head"),
+        (["--group", "huge"], "invalid choice"),
+        (["--atol", "nan"], "not a number from 0"),
+        (["--time-limit", "0"], "--time-limit"),
+        (["cases"], "required"),
+        (["explain", "edge/*"], "name one"),
+        (["bench", "--shape", "4,6,4"], "does not divide"),
+        (["bench", "--shape", "99999,4,1"], "size cap"),
+        (["bench", "--plot", "plot.doc"], "must end in"),
+        (["export"], "required"),
+    ],
+)
+def test_a_faulty_call_exits_with_2(words, cause):
+    done = run(*words)
+    assert (done.returncode, done.stdout) == (2, "") and cause in done.stderr
+
+
+@pytest.mark.parametrize("command", ["", "new", "bench", "stress", "explain", "cases", "export"])
+def test_help_shows_examples(command):
+    done = run(*command.split(), "--help")
+    assert done.returncode == 0 and f"\n  judge.py {command}" in done.stdout
+
+
+def test_new_writes_a_starter_and_overwrites_nothing():
+    assert run("new", "mine.py").returncode == 0
+    assert "NotImplementedError" in run("mine.py", "--group", "sample").stdout
+    write("mine.py", "my work")
+    assert run("new", "mine.py").returncode == 2
+    assert Path("mine.py").read_text() == "my work"
+
+
+def on_a_terminal(*words, **env):
+    screen, terminal = os.openpty()
+    environment = {**os.environ, "TERM": "xterm", "NO_COLOR": "", **env}
+    subprocess.run([*JUDGE, *words], stdout=terminal, env=environment, check=True)
+    with open(screen, "rb", buffering=0) as shown, open(terminal, "wb"):
+        return shown.read(4096)
+
+
+@pytest.mark.skipif(not hasattr(os, "openpty"), reason="it needs a pseudo-terminal")
+def test_colour_is_for_terminals_that_want_it():
+    assert b"\x1b[32mAC" in on_a_terminal("--group", "sample")
+    assert b"\x1b" not in on_a_terminal("--group", "sample", NO_COLOR="1")
+    assert "\x1b" not in run("--group", "sample").stdout
+
+
+def test_an_ascii_terminal_gets_a_report():
+    done = run(wrong("scale_missing"), "--group", "sample", env={"PYTHONIOENCODING": "ascii"})
+    assert done.returncode == 1 and done.stdout.splitlines()[-1].startswith("WA")
+
+
+def test_numpy_is_all_that_judging_needs():
+    for module in ("tqdm", "matplotlib", "torch"):
+        write(f"missing/{module}.py", "raise ImportError")
+    without = {"PYTHONPATH": "missing"}
+    assert run(attempt("O = None"), "--group", "sample", env=without).returncode == 1
+    assert run("stress", attempt(), "--inputs", 5, env=without).returncode == 0
+    done = run("explain", "example", "--plot", "plot.png", env=without)
+    assert done.stderr == "error: --plot needs the `plot` extra: pip install matplotlib\n"
+
+
+@pytest.mark.slow
+def test_the_wheel_carries_its_cases_and_leaks_no_module():
+    pip = [sys.executable, "-m", "pip", "-q"]
+    subprocess.run([*pip, "wheel", "--no-deps", "--no-build-isolation", ROOT], check=True)
+    [wheel] = Path().glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        tops = {name.split("/")[0] for name in archive.namelist() if ".dist-info" not in name}
+    assert tops == {"mha_judge"}
+    subprocess.run([*pip, "install", "--no-deps", "--target", "site", wheel], check=True)
+    installed = {"program": ["site/bin/mha-judge"], "env": {"PYTHONPATH": "site"}}
+    assert run("--time-limit", 60, **installed).returncode == 0
+    assert run("export", "attention", **installed).returncode == 0

@@ -1,0 +1,83 @@
+"""The Kattis package and standalone programs. tests/hosts tries them with the real tools."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from support import EXAMPLE, RIGHT, SOLUTION, attempt, run, stem, write
+
+
+@pytest.fixture(scope="module")
+def package(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("export") / "attention"
+    assert run("export", folder).returncode == 0
+    return folder
+
+
+@pytest.fixture(scope="module")
+def sample(package):
+    return next(package.glob("data/sample/*.in")).read_text()
+
+
+def python(path, stdin):
+    return run(path, stdin=stdin, program=[sys.executable])
+
+
+def test_the_package_is_whole_and_small(package, sample):
+    assert sample.startswith("2 4 2\n1 2 0 1\n0 1 1 0\n1 0 1 0\n")
+    inputs = list(package.glob("data/secret/*.in"))
+    assert len(inputs) > 40 and all(path.with_suffix(".ans").exists() for path in inputs)
+    assert len(list(package.glob("submissions/wrong_answer/*.py"))) >= 5
+    assert sum(path.stat().st_size for path in package.rglob("*")) < 2_000_000
+
+
+def test_a_name_says_whether_a_submission_needs_numpy(package, sample):
+    for path in package.glob("submissions/accepted/*.py"):
+        bare_python = [sys.executable, "-S", "-I", path]
+        done = subprocess.run(bare_python, input=sample, text=True, capture_output=True)
+        assert (done.returncode != 0) == path.stem.endswith("_numpy")
+
+
+@pytest.mark.parametrize(
+    "old, new, status",
+    [
+        ("", "", 42),
+        ("2 4 2", "2 4 3", 43),
+        ("2 4 2", "3 4 2", 43),
+        ("1 2 0 1", "1 2 0", 43),
+        ("1 2 0 1", "1 2 0 1000.5", 43),
+        ("1 2 0 1", "1 2 0 nan", 43),
+        ("0 0 0 0", "0 0 0 6", 43),
+    ],
+)
+def test_the_input_validator(package, sample, old, new, status):
+    validator = package / "input_validators" / "validate.py"
+    assert python(validator, sample.replace(old, new, 1)).returncode == status
+
+
+def check_program(path, sample):
+    program = write("main.py", run("export", "--program", path).stdout)
+    rows = [line.split() for line in python(program, sample).stdout.splitlines()]
+    np.testing.assert_allclose(np.array(rows, float), EXAMPLE["expected"], atol=1e-4)
+
+
+@pytest.mark.parametrize("path", [SOLUTION, *RIGHT], ids=stem)
+def test_any_right_file_becomes_a_right_program(path, sample):
+    check_program(path, sample)
+
+
+def test_awkward_source_stays_what_it_was(sample):
+    top = "'''注释 \"<source>\"'''\ndef main(): pass\nassert len('\\n\\\\') == 2"
+    path = attempt("O = np.array(O)", top)
+    write(path, "\ufefffrom __future__ import annotations\r\n" + path.read_text("utf-8"))
+    check_program(path, sample)
+
+
+def test_a_folder_in_use_and_a_broken_file_are_refused():
+    notes = write("mine/notes.txt", "mine")
+    assert run("export", "mine").returncode == 2
+    assert list(notes.parent.iterdir()) == [notes]
+    done = run("export", "--program", write("broken.py", "def"))
+    assert (done.returncode, done.stdout) == (2, "")

@@ -1,0 +1,116 @@
+"""From text copied off a website to a case file."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+from mha_judge import files
+from mha_judge.casefiles.pasted import read_pasted
+from mha_judge.errors import UsageError
+from support import EXAMPLE, PASTED, run, write
+
+LAYOUTS = {path.stem: path.read_text("utf-8") for path in sorted(PASTED.glob("*.txt"))}
+LINE, PANEL = LAYOUTS["one_line"], LAYOUTS["failed_test_panel"]
+BARE, STATEMENT = LAYOUTS["one_argument_per_line"], LAYOUTS["statement_without_h"]
+DELIVERIES = {
+    "clean": lambda text: text,
+    "upper case": str.upper,
+    "lower case": str.lower,
+    "full width": lambda text: text.translate(str.maketrans("[],=:12-", "［］，＝：１２－")),
+    "typographic": lambda text: text.translate(str.maketrans("-[] ", "−【】\u00a0")),
+    "odd spaces": lambda text: text.replace(",", "\u200b,\u3000").replace("=", "\t="),
+    "windows": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+    "chat": lambda text: "```python\n" + text.replace("_", r"\_") + "\n```",
+    "quoted": lambda text: re.sub("(?m)^", "> ", text),
+    "remarks": lambda text: f"Wrong Answer\n3 / 20 testcases passed\n{text}\nI tried h = 4 too.",
+    "verdict": lambda text: f"Wrong Answer\n{text}",
+    "headings": lambda text: f"## Example 1:\n{text}\n解释：权重在 [0, 1] 之间。",
+}
+
+
+@pytest.mark.parametrize("delivery", DELIVERIES)
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_each_layout_as_it_is_really_delivered(layout, delivery):
+    pasted = read_pasted(DELIVERIES[delivery](LAYOUTS[layout]))
+    assert pasted.inputs.as_lists() == EXAMPLE["input"]
+    if LAYOUTS[layout] is BARE:
+        assert pasted.answer is None
+    else:
+        assert pasted.answer.tolist() == EXAMPLE["expected"]
+
+
+def text_of(arguments, answer=None):
+    lines = [f"{name} = {value}" for name, value in arguments.items()]
+    return "\n".join(lines + ([f"Expected: {answer}"] if answer else []))
+
+
+WITHOUT_H = {name: value for name, value in EXAMPLE["input"].items() if name != "h"}
+REFUSED = [
+    ("hello", "no test found"),
+    (LINE.replace("[0,1,1,0]]", "...]", 1), "X, from line 1: it is cut short"),
+    (PANEL.replace("[1,-1,0,0]", "[1,…"), "W_Q, from line 4: it is cut short"),
+    (LINE[:60], "cut short"),
+    (LINE.replace("b_K = [0,0,0,0], ", ""), "b_K is missing"),
+    (LINE + "b_V = [1,1,1,1]", "b_V is repeated"),
+    (LINE.replace("b_O = [0,0,0,0]", "b_O = [0,0]"), "b_O has the wrong shape"),
+    (BARE.replace("[0,0,0,0]\n", "", 1), "should be b_Q"),
+    (LINE.replace("[[1,2,", "[[open('ran','w'),2,"), "where a plain number should"),
+    (LINE.replace("[[1,2,", "[[1+1,2,"), "'1+1'"),
+    (LINE.replace("4.7768", "4.9"), "disagrees with the reference"),
+    (STATEMENT.replace("4.7768", "4.9"), "none of 1, 2, 4"),
+    (text_of(WITHOUT_H), "no answer to find it from; give --heads"),
+    (text_of({**WITHOUT_H, "X": [[0] * 4]}, [[0] * 4]), "several fit the answer (1, 2, 4)"),
+]
+
+
+@pytest.mark.parametrize("text, cause", REFUSED, ids=[cause for _, cause in REFUSED])
+def test_a_fault_is_named(text, cause):
+    with pytest.raises(UsageError, match=re.escape(cause)):
+        read_pasted(text)
+    assert os.listdir() == []
+
+
+def test_heads_are_found_or_given():
+    assert "chose h = 2" in read_pasted(STATEMENT).notes[0]
+    assert read_pasted(text_of(WITHOUT_H), heads=4).inputs.h == 4
+    assert "a remark" in read_pasted(text_of(WITHOUT_H) + "\nand I used h = 4").notes[0]
+    with pytest.raises(UsageError, match="--heads says 4"):
+        read_pasted(LINE, heads=4)
+
+
+def test_a_wrong_answer_can_be_left_out():
+    assert read_pasted(LINE.replace("4.7768", "4.9"), ignore_answer=True).answer is None
+
+
+def test_doubtful_inputs_get_a_warning():
+    [warning] = read_pasted(text_of({**EXAMPLE["input"], "b_O": [6, 0, 0, 0]})).warnings
+    assert "limits: b_O (±5)" in warning
+    case = json.loads((PASTED / "ill_conditioned.json").read_text())
+    [warning] = read_pasted(text_of(case["input"], case["expected"])).warnings
+    assert "too ill-conditioned" in warning
+
+
+def test_standard_input_becomes_a_case_that_judges():
+    assert run("cases", "add", "-", "--out", "new/case.json", stdin=STATEMENT).returncode == 0
+    saved = json.loads(Path("new/case.json").read_text())
+    assert (saved["input"], saved["expected"]) == (EXAMPLE["input"], EXAMPLE["expected"])
+    assert run("--cases", "new").returncode == 0
+
+
+def test_only_force_overwrites():
+    out, text = write("case.json", "mine"), write("test.txt", STATEMENT.encode("utf-16"))
+    assert run("cases", "add", text, "--out", out).returncode == 2
+    assert out.read_text() == "mine"
+    assert run("cases", "add", text, "--out", out, "--force").returncode == 0
+    assert json.loads(out.read_text())["input"] == EXAMPLE["input"]
+
+
+def test_a_failed_write_leaves_the_old_file_and_no_half_one():
+    out = write("case.json", "mine")
+    with pytest.raises(UsageError, match="No space left"), files.draft_of(out) as draft:
+        draft.write_text("half")
+        raise OSError(28, "No space left on device")
+    assert (os.listdir(), out.read_text()) == (["case.json"], "mine")
