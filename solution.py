@@ -38,7 +38,7 @@ def _pack(rows: List[Any], d: int) -> Optional[np.ndarray]:
     except (struct.error, TypeError, OverflowError):
         return None
     array = np.ndarray((len(rows), d), float, packed)
-    return None if b"\0" in np.isfinite(array).tobytes() else array
+    return None if b"\0" in np.isfinite(array).tobytes() else array  # .all() is slow to start
 
 
 def _stack(d: int, matrices: Dict[str, Any], biases: Dict[str, Any]) -> np.ndarray:

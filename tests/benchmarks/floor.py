@@ -1,20 +1,13 @@
 """solution.py on mild scores, beside the four costs that a plain NumPy answer must pay."""
 
-import os
 import struct
-import sys
 from itertools import starmap
-from pathlib import Path
 from timeit import timeit
 
-ROOT = Path(__file__).resolve().parents[2]
-sys.path[:0] = [str(ROOT / "src"), str(ROOT)]
-os.environ.update(OPENBLAS_NUM_THREADS="1", VECLIB_MAXIMUM_THREADS="1")
+import numpy as np
 
-import numpy as np  # noqa: E402
-
-from mha_judge.bench.cells import GRID, Cell  # noqa: E402
-from solution import Solution  # noqa: E402
+from mha_judge.bench.cells import GRID, Cell
+from solution import Solution
 
 
 def costs(T, d, h):

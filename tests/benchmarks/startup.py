@@ -1,6 +1,5 @@
 """One judging run of 200 small cases, against starting Python with NumPy once for each."""
 
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -8,12 +7,9 @@ from statistics import median
 from tempfile import TemporaryDirectory
 from time import perf_counter
 
-ROOT = Path(__file__).resolve().parents[2]
-sys.path.insert(0, str(ROOT / "src"))
-
-from mha_judge import kit  # noqa: E402
-from mha_judge.attention import recipes, reference  # noqa: E402
-from mha_judge.casefiles.writing import case_text  # noqa: E402
+from mha_judge import kit
+from mha_judge.attention import recipes, reference
+from mha_judge.casefiles.writing import case_text
 
 CASES, ROUNDS = 200, 9
 
@@ -24,13 +20,13 @@ def seconds(*words):
     return perf_counter() - start
 
 
-os.environ.update(kit.blas_threads(1))  # as the judge does; it makes NumPy start sooner
 with TemporaryDirectory() as folder:
     for seed in range(CASES):
         inputs = recipes.mild(T=1 + seed % 8, d_model=8, h=2, seed=seed)
         text = case_text("", inputs, reference.timed_answer(inputs)[0])
         Path(folder, f"{seed}.json").write_text(text)
-    runs = [["-c", "import numpy"], [ROOT / "judge.py", "--cases", folder], [ROOT / "judge.py"]]
+    judge = kit.ROOT / "judge.py"
+    runs = [["-c", "import numpy"], [judge, "--cases", folder], [judge]]
     rounds = [[seconds(*words) for words in runs] for _ in range(ROUNDS)]
 start, small, default = map(median, zip(*rounds))
 print(f"Python with NumPy starts in {start * 1e3:.0f} ms; the default run takes {default:.1f} s")

@@ -1,7 +1,7 @@
 """Time solution.py and your files beside the textbook solution, the reference and PyTorch.
 
 examples:
-  judge.py bench attempt.py                the whole grid; it takes a minute or two
+  judge.py bench attempt.py                the whole grid; it takes a few minutes
   judge.py bench --shape 300,64,4 --scores mild --plot scaling.png
 """
 
