@@ -93,8 +93,8 @@ def _attend_tile(S: np.ndarray, V: np.ndarray, reach: float, margin: float) -> n
 def _attend_numbers(q: np.ndarray, k: np.ndarray, v: np.ndarray) -> np.ndarray:
     """A head of width 1. Queries near an anchor a share its powers: 2**(q k) is 2**(a k) times
     2**((q - a) k), and 24 terms of the exponential series give that last factor in full."""
-    size = np.abs(k).max() or 1.0
-    q, k = q * size, k / size  # the same scores, with k from -1 to 1
+    size = np.abs(k).max()
+    q, k = q * size, k / (size or 1.0)  # the same scores, with k from -1 to 1
     anchors, nearest = np.unique(6 * np.rint(q / 6), return_inverse=True)
     S = np.outer(anchors, k)
     E = _powers(S, S.max(axis=1, keepdims=True))
@@ -119,8 +119,8 @@ def _attend(Q: np.ndarray, K: np.ndarray, V: np.ndarray) -> np.ndarray:
         Q, K = np.hstack([Q, 0 * Q]), np.hstack([K, K])
     margin = 56 + math.log2(1 + np.ptp(V))  # a key further behind moves H by less than 2**-56
     Q, V, H = Q.swapaxes(1, 2), V.swapaxes(1, 2), np.empty((T, h, d_k))
-    rows = min(T, max(_TILE // T, min(4 * d_k, 256), 16))  # wide heads need tall tiles for BLAS
-    heads = max(_TILE // (rows * T), 1)
+    rows = np.clip(_TILE // T, np.clip(4 * d_k, 16, 256), T)  # BLAS wants wide heads' tiles tall
+    heads = _TILE // (rows * T) or 1
     for i, t in itertools.product(range(0, h, heads), range(0, T, rows)):
         some = slice(i, i + heads)
         tile = _attend_tile(Q[some, t : t + rows] @ K[some], V[some], reach, margin)
@@ -140,6 +140,7 @@ class Solution:
         x, W, b = rows[:T], rows[T:-4].reshape(4, d, d), rows[-4:]
         if isinstance(h, bool) or not isinstance(h, (int, np.integer)):
             raise TypeError(f"h must be an integer, not {type(h).__name__}")
+        h = int(h)  # a narrow NumPy integer could overflow
         if h < 1 or d % h:
             raise ValueError(f"h must be a positive divisor of d_model = {d}, not {h}")
 

@@ -107,6 +107,16 @@ def test_zeros_and_values_past_the_limits(T):
     check({**a, "X": (1e30 * np.array(a["X"])).tolist()}, rows=[0])
 
 
+def test_zero_keys_cancel_huge_queries():
+    q = np.geomspace(1e20, 1e100, 300)
+    check(designed(q, np.zeros(300), np.cos(np.arange(300)), width=1), rows=[0, 299])
+
+
+def test_a_narrow_integer_serves_as_h():
+    a = draw(0, 2, 130, 2)
+    assert solve(**{**a, "h": np.int8(2)}) == solve(**a)
+
+
 def test_it_returns_plain_floats_and_leaves_its_arguments_alone():
     arguments = copy.deepcopy(GOOD)
     got = solve(**arguments)
@@ -157,11 +167,11 @@ def test_a_malformed_argument_is_named(name):
 
 
 def test_it_survives_a_judge_pasting_code_around_it():
-    above = "from typing import *\nfrom math import *\nfrom itertools import *\nx = 1\n"
-    below = "\nproduct = starmap = T = d = None\nanswer = Solution().multi_head_attention(**test)"
-    scope = {"test": draw(0, 200, 4, 2), "__name__": "__main__"}
+    above = "from typing import *\nfrom math import *\nfrom numpy import *\nx = 1\n"
+    below = "\nproduct = starmap = T = d = None\nanswer = Solution().multi_head_attention(**given)"
+    scope = {"given": draw(0, 200, 4, 2), "__name__": "__main__"}
     exec(above + SOLUTION.read_text("utf-8") + below, scope)
-    assert scope["answer"] == solve(**scope["test"])
+    assert scope["answer"] == solve(**scope["given"])
 
 
 @pytest.mark.parametrize("h, scores", [(2, 1), (2, 30), (2, None), (4, 30)])
