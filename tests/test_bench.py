@@ -26,12 +26,32 @@ def test_ratios_and_their_mean_follow_from_the_times():
 
 
 @pytest.mark.parametrize(
-    "body", ["O = SEEN.setdefault(len(X), O)", "if abs(X[0][0]) > 99: O = X", "os._exit(0)"]
+    "body",
+    [
+        "O = SEEN.setdefault(len(X), O)",
+        "if abs(X[0][0]) > 99: O = X",
+        "os._exit(0)",
+        "if sys.modules['tracemalloc'].is_tracing(): O = X",
+    ],
 )
 def test_a_wrong_or_caching_file_earns_no_time(body):
     status, report = run_json("bench", attempt(body, top="SEEN = {}"), *QUICK)
     assert status == 1 and report["contenders"][-1]["verdict"] in ("WA", "RE")
     assert not any("attempt.py" in cell["timings"] for cell in report["cells"])
+
+
+def test_a_timeout_skips_only_shapes_that_are_as_large_in_every_way():
+    path = attempt("if rest[6] == 4: open('hangs', 'a').write('.'); time.sleep(60)")
+    shapes = [f"--shape={shape}" for shape in ("4,4,4", "8,8,4", "8,8,1")]
+    status, report = run_json("bench", path, *shapes, "--scores=mild", "--time-limit=1")
+    assert (status, report["contenders"][-1]["verdict"]) == (1, "TLE")
+    assert ["attempt.py" in cell["timings"] for cell in report["cells"]] == [False, False, True]
+    assert Path("hangs").read_text() == "."
+
+
+def test_each_cell_has_a_worker_of_its_own():
+    run("bench", attempt("open('pids', 'a').write(f'{os.getpid()} ')"), *QUICK)
+    assert len(set(Path("pids").read_text().split())) == 3
 
 
 def test_no_input_comes_twice():

@@ -94,7 +94,12 @@ POWERS, ANSWER = "np.exp(scores - scores.max(axis=-1, keepdims=True))", "(H @ W_
         (ANSWER, "(H @ W_O + 3 * b_O)", "output", "must equal b_O"),
         (ANSWER, f"{ANSWER}.round(3)", "precision", "do not round"),
         (WEIGHTS, "(weights @ V)[:, [-1] * T]", "unknown", "all rows of your result are equal"),
-        (WEIGHTS, "(weights * (np.random.rand(h, T, T) > 0.5) @ V)", "unknown", "different answers"),
+        (
+            WEIGHTS,
+            "(weights * (np.random.rand(h, T, T) > 0.5) @ V)",
+            "unknown",
+            "different answers",
+        ),
     ],
 )
 def test_mistakes_in_no_catalogue(old, new, stage, words):

@@ -59,6 +59,11 @@ def test_a_hang_and_a_broken_file_are_failures():
     assert done.stdout.splitlines()[-1].startswith("TLE")
 
 
+def test_inputs_that_only_broke_a_limit_are_reported():
+    done = run("stress", attempt("if np.size(X) > 64: raise MemoryError"), "--inputs", 30)
+    assert done.returncode == 0 and "broke a limit, so they were not checked" in done.stdout
+
+
 def test_save_overwrites_nothing():
     path = write("bug.json", "mine")
     assert run("stress", wrong("causal_mask"), "--save", path).returncode == 2

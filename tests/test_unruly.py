@@ -59,6 +59,16 @@ def test_loading_does_not_count_against_the_time_limit():
     assert run(attempt(top="time.sleep(1.5)"), *TWO_CASES, "--time-limit", 1).returncode == 0
 
 
+def test_a_call_that_ends_just_past_the_limit_is_too_slow():
+    _, report = run_json(attempt("time.sleep(0.1)"), "--group", "sample", "--time-limit", 0.05)
+    assert report["verdict"] == "TLE"
+
+
+@linux_only
+def test_too_little_memory_to_load_is_mle():
+    assert run_json(attempt(), *TWO_CASES, "--memory-limit", 5)[1]["verdict"] == "MLE"
+
+
 def test_one_worker_serves_every_case():
     path = attempt("open('pids', 'a').write(f'{os.getpid()} ')")
     assert run(path, "--group", "edge").returncode == 0
@@ -88,20 +98,41 @@ def eventually(condition):
 
 
 @linux_only
-@pytest.mark.parametrize("name, status", [("SIGINT", 130), ("SIGTERM", 143), ("SIGKILL", -9)])
-def test_no_process_outlives_the_judge(name, status):
-    path = attempt("""
+def test_suspending_the_judge_costs_the_submission_no_time():
+    path = attempt("time.sleep(0.1); open('started', 'w'); time.sleep(0.2)")
+    judge = subprocess.Popen([*JUDGE, path, "--group", "sample"])
+    assert eventually(Path("started").exists)
+    judge.send_signal(signal.SIGSTOP)
+    time.sleep(3)
+    judge.send_signal(signal.SIGCONT)
+    assert judge.wait(timeout=30) == 0
+
+
+@linux_only
+@pytest.mark.parametrize(
+    "name, status, hang",
+    [
+        ("SIGINT", 130, "sum(range(10**13))"),  # it holds the GIL, so the worker cannot end itself
+        ("SIGTERM", 143, "sum(range(10**13))"),
+        ("SIGHUP", 129, "sum(range(10**13))"),
+        ("SIGKILL", -9, "while True: pass"),
+    ],
+)
+def test_no_process_outlives_the_judge(name, status, hang):
+    path = attempt(f"""
         import subprocess
         child = subprocess.Popen(["sleep", "600"])
-        open("draft", "w").write(f"{os.getpid()} {child.pid}")
+        open("draft", "w").write(f"{{os.getpid()}} {{child.pid}}")
         os.rename("draft", "pids")
-        while True: pass
+        {hang}
     """)
     judge = subprocess.Popen(
         [*JUDGE, path, "--time-limit", "600"],
         stderr=subprocess.PIPE,
-        # A shell's background jobs, which the tests may be, inherit an ignored SIGINT.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        # A shell's background jobs, which the tests may be, inherit ignored signals.
+        preexec_fn=lambda: [
+            signal.signal(s, signal.SIG_DFL) for s in (signal.SIGINT, signal.SIGHUP)
+        ],
     )
     assert eventually(Path("pids").exists)
     os.kill(judge.pid, getattr(signal, name))

@@ -18,6 +18,7 @@ from .report import terminal
 
 COMMANDS = ("new", "bench", "stress", "explain", "cases", "export")  # anything else is `judge`
 USAGE_STATUS, SIGNAL_STATUS = 2, 128
+ENDINGS = ("SIGTERM", "SIGHUP", "SIGQUIT")
 
 
 class Parser(argparse.ArgumentParser):
@@ -30,7 +31,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     os.environ.update(kit.blas_threads(1))  # spare threads here would disturb the worker's timing
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(SIGNAL_STATUS + number))
+    for ending in signal.Signals:  # leave through the `with` blocks, which stop the workers
+        if ending.name in ENDINGS and signal.getsignal(ending) != signal.SIG_IGN:
+            signal.signal(ending, lambda number, _: sys.exit(SIGNAL_STATUS + number))
     try:
         status = _run(words)
         sys.stdout.flush()

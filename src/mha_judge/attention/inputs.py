@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 Array = np.ndarray
+Shape = tuple[int, int, int]  # T, d_model, h
 
 
 class Inputs(NamedTuple):

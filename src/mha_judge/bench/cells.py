@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..attention.inputs import Inputs
+from ..attention.inputs import Inputs, Shape
 from ..attention.recipes import Recipe
 
-Shape = tuple[int, int, int]  # T, d_model, h
 GRID = [
     (16, 32, 4),
     (128, 128, 8),
@@ -29,6 +28,9 @@ class Cell(NamedTuple):
     def draw(self, seed: int) -> Inputs:
         recipe, size = Recipe(seed, self.T, self.d_model, self.h), SCORES[self.scores]
         return (recipe.with_scores_near(size) if size else recipe).draw()
+
+    def covers(self, other: "Cell") -> bool:
+        return self.T >= other.T and self.d_model >= other.d_model and self.h >= other.h
 
 
 EXAMPLE = Cell(2, 4, 2, "mild", "example")

@@ -13,7 +13,8 @@ import numpy as np
 
 from .. import kit
 from ..attention import reference
-from ..attention.answer import model_key
+from ..attention.answer import Key, model_key
+from ..attention.inputs import Inputs
 from ..judging.outcome import Outcome, Verdict
 from ..judging.runner import Runner
 from ..judging.verdicts import grade
@@ -27,6 +28,10 @@ def built_in() -> dict[str, Path]:
     here = Path(__file__).parent
     paths = {SOLUTION: kit.SOLUTION, TEXTBOOK: here / "textbook.py", REFERENCE: kit.REFERENCE}
     return {**paths, PYTORCH: here / "pytorch.py"} if find_spec("torch") else paths
+
+
+def _small(cell: Cell) -> bool:
+    return reference.multiplications(cell.T, cell.d_model) <= reference.SMALL
 
 
 @dataclass
@@ -54,11 +59,8 @@ class Contender:
     fault: Outcome | None = None  # a wrong answer anywhere forfeits every time
 
     def enters(self, cell: Cell) -> bool:
-        work = reference.multiplications(cell.T, cell.d_model)
-        for other, verdict in list(self.over_limit.items()):
-            if verdict is Verdict.TLE and reference.multiplications(other.T, other.d_model) <= work:
-                self.over_limit[cell] = verdict  # no need to wait for the limit again
-        too_slow = self.name == REFERENCE and work > reference.SMALL
+        timed_out = (other for other, why in self.over_limit.items() if why is Verdict.TLE)
+        too_slow = any(map(cell.covers, timed_out)) or (self.name == REFERENCE and not _small(cell))
         return not (self.fault or too_slow or cell in self.over_limit)
 
     def record(self, cell: Cell, outcome: Outcome, timed: bool) -> None:
@@ -69,6 +71,13 @@ class Contender:
             self.fault, self.timings = outcome, {}
         elif timed:
             self.timings.setdefault(cell, Timing()).samples.append(outcome.seconds)
+
+    def trace(self, cell: Cell, inputs: Inputs, key: Key) -> None:
+        """Tracing slows a call, so this one is neither timed nor held to the limits."""
+        outcome = grade(inputs, key, self.runner.call(inputs, trace=True)).outcome
+        self.timings[cell].allocated_mib = outcome.allocated_mib
+        if outcome.verdict.is_wrong:
+            self.record(cell, outcome, timed=False)
 
     def speed_up(self, over: Contender, cell: Cell) -> float | None:
         if cell in self.timings and cell in over.timings:
@@ -91,7 +100,7 @@ def measure(
     """Fill in the contenders' timings, yielding each cell when it is done."""
     seeds = iter(range(2**32))  # no contender meets an input twice
     for cell in cells:
-        small = reference.multiplications(cell.T, cell.d_model) <= reference.SMALL
+        small = _small(cell)
         for lap in range(1 + repeats * (4 if small else 1)):  # lap 0 warms up
             batch = [cell.draw(next(seeds)) for _ in range(BURST if small else 1)]
             keys = [model_key(inputs) for inputs in batch]
@@ -103,9 +112,9 @@ def measure(
                         trial = grade(inputs, key, contender.runner.call(inputs))
                         contender.record(cell, trial.outcome, timed=lap > 0)
         inputs = cell.draw(next(seeds))
+        key = model_key(inputs)
         for contender in contenders:
-            # Tracing slows the call, so it has one of its own. It cannot see PyTorch's tensors.
-            if cell in contender.timings and contender.name != PYTORCH:
-                traced = contender.runner.call(inputs, trace=True)
-                contender.timings[cell].allocated_mib = traced.allocated_mib
+            if cell in contender.timings and contender.name != PYTORCH:  # tensors are not traced
+                contender.trace(cell, inputs, key)
+            contender.runner.close()  # the heap that one cell leaves changes the next one's times
         yield cell

@@ -11,6 +11,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from .. import kit
+from ..attention.inputs import Shape
 from ..attention.validation import check_dimensions
 from ..bench import cells as grid
 from ..bench.measure import PYTORCH, Contender, built_in, measure
@@ -34,7 +35,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_json(parser)
 
 
-def _shape(text: str) -> grid.Shape:
+def _shape(text: str) -> Shape:
     if not re.fullmatch(r"[( ]*[1-9]\d{0,8}([,x× ]+[1-9]\d{0,8}){2}[) ]*", text):
         raise ArgumentTypeError(f"{text!r} is not T,d_model,h, such as 300,64,4")
     T, d_model, h = map(int, re.findall(r"\d+", text))
@@ -70,4 +71,7 @@ def run(args: Namespace) -> int:
     if args.plot:
         plots.plot_sweep(args.plot, list(field.values()), sweep)
         terminal.aside(f"Wrote {args.plot}.")
-    return int(any(contender.fault for contender in field.values()))
+    # A yardstick may break a limit on a large shape; that is no fault of the user's.
+    return int(
+        any(c.fault or (c.over_limit and c.runner.path in args.files) for c in field.values())
+    )

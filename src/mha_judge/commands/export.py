@@ -36,7 +36,7 @@ def run(args: Namespace) -> int:
 
 def _program(path: Path) -> None:
     with Runner(path, Limits()) as runner, blaming(path):
-        if (loading := runner.load()).verdict is Verdict.CE:
+        if (loading := runner.load()).verdict is not Verdict.AC:
             raise UsageError(f"it does not load:\n{loading.message}")
         try:
             source = decode_source(path.read_bytes())

@@ -63,6 +63,9 @@ def run(args: Namespace) -> int:
             )
             if args.fail_fast and result.verdict is not Verdict.AC:
                 break
+            if [r.verdict for r in results] == [Verdict.TLE] * 3 and cases[3:]:
+                terminal.status()
+                terminal.aside("Every case so far ran out of time; -x would stop at the first.")
     findings = diagnose(args.file, limits, results)
     terminal.status()
     if args.json:

@@ -39,14 +39,18 @@ def run(args: Namespace) -> int:
     if args.save:
         check_writable(args.save, args.force)
     with Runner(args.file, options.limits(args)) as runner:
-        if (loading := runner.load()).verdict is Verdict.CE:
+        if (loading := runner.load()).verdict is not Verdict.AC:
             verdicts.show_outcome(loading)
-            verdicts.show_verdict(Verdict.CE)
+            verdicts.show_verdict(loading.verdict)
             return 1
         tried, skipped, deadline = 0, 0, monotonic() + args.seconds
+        costly: list[Trial] = []
         series = islice(search.trials(runner, args.seed), args.inputs)
         for trial in terminal.progress(series, args.inputs, unit=" inputs"):
             tried, skipped = tried + 1, skipped + (trial is None)
+            if trial is not None and search.is_only_costly(trial):
+                costly.append(trial)
+                trial = None
             failed = trial is not None and trial.verdict is not Verdict.AC
             if failed or (not args.inputs and monotonic() > deadline):
                 break
@@ -57,12 +61,21 @@ def run(args: Namespace) -> int:
                 terminal.say(f"Input {tried} of seed {args.seed} failed.")
                 _report(args, smallest, alone)
                 return 1
-    skips = f"; skipped {skipped} as too ill-conditioned, or too large for the limits"
-    summary = (
-        f"No failure in {tried - skipped} inputs (seed {args.seed}{skips if skipped else ''})."
-    )
-    terminal.say(summary, terminal.GREEN)
+    skips = f"; skipped {skipped} as too ill-conditioned" if skipped else ""
+    summary = f"No failure in {tried - skipped - len(costly)} inputs (seed {args.seed}{skips})."
+    terminal.say(summary, "" if costly else terminal.GREEN)
+    if costly:
+        _warn_of(costly)
     return 0
+
+
+def _warn_of(costly: list[Trial]) -> None:
+    least = min(costly, key=lambda trial: trial.inputs.X.size)
+    terminal.say_wrapped(
+        f"Warning: {len(costly)} more broke a limit, so they were not checked. The smallest has "
+        f"{least.inputs.dimensions}: {least.outcome.message}. The code is slow, or it hangs.",
+        terminal.YELLOW,
+    )
 
 
 def _report(args: Namespace, failure: Trial, alone: bool) -> None:

@@ -16,6 +16,7 @@ from .worker import Request
 LOAD_SECONDS = 10.0  # importing PyTorch takes several
 SETUP_SECONDS = 60.0  # the judge's own work in the worker, before the submission's code starts
 POLL_SECONDS = 0.01
+STALL_SECONDS = 0.1  # a longer gap between polls is the judge's own pause, as after Ctrl-Z
 
 
 class Runner:
@@ -37,8 +38,8 @@ class Runner:
         self._worker = None
 
     def load(self) -> Outcome:
-        """AC once a worker holds the submission, or CE with the reason."""
-        if self._loading and (self._worker or self._loading.verdict is Verdict.CE):
+        """AC once a worker holds the submission, or else CE or MLE with the reason."""
+        if self._loading and (self._worker or self._loading.verdict is not Verdict.AC):
             return self._loading
         self._worker = self._worker or WorkerProcess(self.path, self._threads)
         outcome = self._await(self._worker, max(LOAD_SECONDS, self.limits.seconds))
@@ -46,7 +47,8 @@ class Runner:
             self.close()
         if outcome.verdict not in (Verdict.AC, Verdict.CE):
             message = f"while the file was loading, {outcome.message}"
-            outcome = replace(outcome, verdict=Verdict.CE, message=message, seconds=0.0)
+            verdict = Verdict.MLE if outcome.verdict is Verdict.MLE else Verdict.CE
+            outcome = replace(outcome, verdict=verdict, message=message, seconds=0.0)
         self._loading = outcome
         return outcome
 
@@ -79,7 +81,7 @@ class Runner:
         return f"memory use reached {used:.0f} MiB; the limit is {self.limits.memory_mib:g} MiB"
 
     def _await(self, worker: WorkerProcess, seconds: float, extra: float = 0.0) -> Outcome:
-        start, patience = monotonic(), SETUP_SECONDS
+        polled, waited, patience = monotonic(), 0.0, SETUP_SECONDS
         while True:
             try:
                 event = worker.events.get(timeout=POLL_SECONDS)
@@ -88,10 +90,11 @@ class Runner:
             if isinstance(event, Outcome):
                 return replace(event, printed=worker.take_printed())
             if event == "started":
-                start, patience = monotonic(), seconds + extra
+                polled, waited, patience = monotonic(), 0.0, seconds + extra
                 continue
             worker.trim_printed()
-            waited, used = monotonic() - start, memory.resident_mib(worker.popen.pid)
+            now, used = monotonic(), memory.resident_mib(worker.popen.pid)
+            polled, waited = now, waited + min(now - polled, STALL_SECONDS)
             if event == "closed" or worker.popen.poll() is not None:
                 verdict, message = Verdict.RE, worker.how_it_ended()
             elif used and used > self.limits.memory_mib:

@@ -79,6 +79,9 @@ def show(field: Field, cells: Sequence[Cell], threads: int) -> None:
         if c.fault:
             say(f"{c.name} got {c.fault.verdict.value}, so it earns no time:", RED)
             say_quoted(c.fault.message)
+        elif c.over_limit:
+            done = sum(cell in c.timings for cell in cells)
+            say(f"{c.name} broke a limit, and has a time in {done} of {len(cells)} cells.", RED)
 
 
 def _show_table(columns: Sequence[Contender], cells: Sequence[Cell], body: list[list[str]]) -> None:

@@ -65,4 +65,4 @@ def _show_arguments(inputs: Inputs) -> None:
     """As Python, exact and ready to paste."""
     for name, value in inputs.as_lists().items():
         text = str(value)
-        say(f"  {name} = {text if len(text) < 600 else text[:80] + ' ... (--save keeps it all)'}")
+        say(f"  {name} = {text if len(text) < 600 else text[:80] + ' ...'}")

@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from ..attention.inputs import Array, Inputs
+from ..attention.inputs import Array, Inputs, Shape
 from ..attention.recipes import Recipe, head_counts
 from ..attention.validation import LIMITS
 
 Random = np.random.RandomState
-Shape = tuple[int, int, int]  # T, d_model, h
 
 
 def draw_shape(random: Random) -> Shape:

@@ -18,7 +18,7 @@ SHRINK_SECONDS = 10.0
 
 
 def trials(runner: Runner, seed: int) -> Iterator[Trial | None]:
-    """An endless series. None stands for an input that proves nothing either way."""
+    """An endless series. None stands for an input that is too ill-conditioned to judge."""
     random = Random(seed)
     while True:
         shape = draw_shape(random)
@@ -32,11 +32,12 @@ def _try(runner: Runner, inputs: Inputs, reload: bool) -> Trial | None:
     key = model_key(inputs)
     if key.ill_conditioned:
         return None
-    trial = grade(inputs, key, runner.call(inputs, reload=reload))
-    # Slow code is not wrong code. On a small input, though, a broken limit means a runaway.
-    if trial.verdict in (Verdict.TLE, Verdict.MLE) and inputs.X.size > 64:
-        return None
-    return trial
+    return grade(inputs, key, runner.call(inputs, reload=reload))
+
+
+def is_only_costly(trial: Trial) -> bool:
+    """Slow code is not wrong code. On a small input, though, a broken limit means a runaway."""
+    return trial.verdict in (Verdict.TLE, Verdict.MLE) and trial.inputs.X.size > 64
 
 
 def minimise(runner: Runner, failure: Trial) -> tuple[Trial, bool]:
