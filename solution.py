@@ -14,7 +14,7 @@ from typing import Any, Dict, List, Optional
 
 import numpy as np
 
-_TILE = 65536  # scores held at once: 512 KiB stays in the processor's cache
+_TILE = 32768  # scores held at once: 256 KiB stays in the processor's cache
 _SAFE = 256.0  # 2**256 and 2**-256 are far from overflow, and from underflow, which is slow
 
 
@@ -83,48 +83,50 @@ def _attend_tile(S: np.ndarray, V: np.ndarray, reach: float, margin: float) -> n
         return V[np.arange(heads)[:, None], winner]
     if 4 * count > S.size:
         return _average(_powers(S, best), V)
-    at = np.flatnonzero(matters)
-    few = _powers(S.take(at), best.take(at // T))
-    S.fill(0.0)
-    S.put(at, few)
-    return _average(S, V)
+    at, E = np.flatnonzero(matters), S.ravel()
+    few = np.exp2(E.take(at) - best.take(at // T))
+    E.fill(0.0)
+    E[at] = few
+    return _average(E.reshape(S.shape), V)
 
 
 def _attend_numbers(q: np.ndarray, k: np.ndarray, v: np.ndarray) -> np.ndarray:
-    """A head of width 1. Queries near an anchor a share its powers: 2**(q k) is 2**(a k) times
-    2**((q - a) k), and 24 terms of the exponential series give that last factor in full."""
-    size = np.abs(k).max()
-    q, k = q * size, k / (size or 1.0)  # the same scores, with k from -1 to 1
+    """A head of width 1. Queries within 3 of an anchor a share its powers: 2**(q k) is 2**(a k)
+    times 2**((q - a) k), and 24 terms of the exponential series give that factor to 1e-15."""
+    size = np.ptp(k) / 2
+    q, k = q * size, (k - k.min()) / (size or 1.0) - 1  # the same weights, with k from -1 to 1
     anchors, nearest = np.unique(6 * np.rint(q / 6), return_inverse=True)
-    S = np.outer(anchors, k)
-    E = _powers(S, S.max(axis=1, keepdims=True))
-    q_terms = np.vander((q - anchors[nearest]) * math.log(2), 24, increasing=True)
-    k_terms = np.vander(k, 24, increasing=True) / np.cumprod([1.0, *range(1, 24)])
-    top, bottom = (E @ (k_terms * v[:, None]))[nearest], (E @ k_terms)[nearest]
-    return np.einsum("tn,tn->t", q_terms, top) / np.einsum("tn,tn->t", q_terms, bottom)
+    E = _powers(np.outer(k, anchors), np.abs(anchors))
+    bases, terms = np.array([(q - anchors[nearest]) * math.log(2), k]), np.ones((24, 2, len(q)))
+    for n in range(1, 24):  # terms[n] is bases**n
+        np.multiply(terms[n - 1], bases, out=terms[n])
+    sums = np.array([terms[:, 1] * v, terms[:, 1]]) @ E / np.cumprod([1.0, *range(1, 24)])[:, None]
+    top, bottom = np.einsum("nt,snt->st", terms[:, 0], sums.take(nearest, axis=2))
+    return top / bottom
 
 
 def _attend(Q: np.ndarray, K: np.ndarray, V: np.ndarray) -> np.ndarray:
-    """From three of (h, d_k, T) to H, token by token, holding one tile of scores at a time."""
+    """From three of (h, d_k, T) to H of that shape, a tile of scores at a time. Overwrites Q."""
     h, d_k, T = Q.shape
     if h * T * T <= 16384:  # so few scores that choosing a path would cost more than it saves
         S = K.swapaxes(1, 2) @ Q
         E = _powers(S, np.maximum.reduce(S, 1, keepdims=True))
-        return (V @ E / np.add.reduce(E, 1, keepdims=True)).transpose(2, 0, 1)
+        return V @ E / np.add.reduce(E, 1, keepdims=True)
     longest_q, longest_k = (np.einsum("hkt,hkt->ht", M, M).max(axis=1) ** 0.5 for M in (Q, K))
     reach = (longest_q * longest_k).max()  # no score is larger, since |q . k| <= |q| |k|
-    if d_k == 1 and T >= 256 and reach < 1200:
-        return np.transpose(list(map(_attend_numbers, Q[:, 0], K[:, 0], V[:, 0])))
+    if d_k == 1 and T >= 256 and reach < 1200:  # otherwise too few queries share an anchor
+        return np.array(list(map(_attend_numbers, Q[:, 0], K[:, 0], V[:, 0])))
+    H = Q  # each output replaces its query, since fresh memory is slow to touch
     if d_k == 1:  # NumPy does a product of width 1 without BLAS, so widen it with zeros
         Q, K = np.hstack([Q, 0 * Q]), np.hstack([K, K])
     margin = 56 + math.log2(1 + np.ptp(V))  # a key further behind moves H by less than 2**-56
-    Q, V, H = Q.swapaxes(1, 2), V.swapaxes(1, 2), np.empty((T, h, d_k))
+    Q, V = Q.swapaxes(1, 2), V.swapaxes(1, 2)
     rows = np.clip(_TILE // T, np.clip(4 * d_k, 16, 256), T)  # BLAS wants wide heads' tiles tall
     heads = _TILE // (rows * T) or 1
     for i, t in itertools.product(range(0, h, heads), range(0, T, rows)):
         some = slice(i, i + heads)
         tile = _attend_tile(Q[some, t : t + rows] @ K[some], V[some], reach, margin)
-        H[t : t + rows, some] = tile.swapaxes(0, 1)
+        H[some, :, t : t + rows] = tile.swapaxes(1, 2)
     return H
 
 
@@ -150,6 +152,7 @@ class Solution:
         QKV = QKV.reshape(3, h, -1, T)
         Q = QKV[0]
         Q *= math.log2(math.e) / math.sqrt(d // h)  # scaling Q is cheaper than scaling S
-        O = _attend(Q, QKV[1], QKV[2]).reshape(T, d) @ W[3]
+        H = _attend(Q, QKV[1], QKV[2]).reshape(d, T).T
+        O = np.matmul(H, W[3], out=x)  # x is our own copy, and no longer needed
         O += b[3]
         return O.tolist()

@@ -62,15 +62,16 @@ def test_small_inputs(seed, T, h, d_k, scores, tokens):
     [
         *[(128, 1, 2), (129, 1, 2), (64, 4, 1), (65, 4, 1)],  # all scores at once, or tiles
         *[(255, 2, 1), (256, 2, 1), (300, 1, 1)],  # heads of width 1: tiles, or the series
-        *[(256, 1, 3), (257, 1, 3), (362, 2, 2), (363, 2, 2)],  # a full or short last tile
-        *[(181, 3, 2), (182, 3, 2), (100, 7, 1)],  # several heads to a tile
+        *[(181, 1, 3), (182, 1, 3), (256, 2, 2), (257, 2, 2)],  # a full or short last tile
+        *[(128, 3, 2), (129, 3, 2), (100, 7, 1)],  # several heads to a tile
         (300, 1, 60),  # tall tiles
     ],
 )
 @settings(max_examples=12)
 @given(SEEDS, SCORES, TOKENS)
 def test_each_side_of_each_switch(T, h, d_k, seed, scores, tokens):
-    rows = {*range(0, T, 9), *range(T - 4, T), *(t for t in (179, 180, 181, 239, 240) if t < T)}
+    edges = (t for t in (126, 127, 128, 179, 180, 239, 240) if t < T)
+    rows = {*range(0, T, 9), *range(T - 4, T), *edges}
     check(draw(seed, T, h * d_k, h, scores, tokens), rows)
 
 
