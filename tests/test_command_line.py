@@ -48,6 +48,8 @@ def test_verbose_shows_every_case():
         (["--cases", "nowhere"], "no such file or folder"),
         (["--cases", "."], "no .json case files"),
         (["--case", "edge/single_haed"], "did you mean edge/single_head"),
+        (["--case", "bug.json"], "with --cases"),
+        (["bug.json"], "goes after --cases"),
         (["--group", "huge"], "invalid choice"),
         (["--atol", "nan"], "not a number from 0"),
         (["--time-limit", "0"], "--time-limit"),
@@ -78,19 +80,29 @@ def test_new_writes_a_starter_and_overwrites_nothing():
     assert Path("mine.py").read_text() == "my work"
 
 
+needs_terminal = pytest.mark.skipif(not hasattr(os, "openpty"), reason="it needs a pseudo-terminal")
+
+
 def on_a_terminal(*words, **env):
     screen, terminal = os.openpty()
     environment = {**os.environ, "TERM": "xterm", "NO_COLOR": "", **env}
-    subprocess.run([*JUDGE, *words], stdout=terminal, env=environment, check=True)
+    subprocess.run([*JUDGE, *words], stdout=terminal, stderr=terminal, env=environment, check=True)
     with open(screen, "rb", buffering=0) as shown, open(terminal, "wb"):
         return shown.read(4096)
 
 
-@pytest.mark.skipif(not hasattr(os, "openpty"), reason="it needs a pseudo-terminal")
+@needs_terminal
 def test_colour_is_for_terminals_that_want_it():
     assert b"\x1b[32mAC" in on_a_terminal("--group", "sample")
     assert b"\x1b" not in on_a_terminal("--group", "sample", NO_COLOR="1")
     assert "\x1b" not in run("--group", "sample").stdout
+
+
+@needs_terminal
+def test_stress_runs_without_its_progress_bar():
+    write("missing/tqdm.py", "raise ImportError")
+    shown = on_a_terminal("stress", attempt(), "--inputs", "5", PYTHONPATH="missing")
+    assert b"pip install tqdm" in shown and b"No failure in 5" in shown
 
 
 def test_an_ascii_terminal_gets_a_report():
@@ -103,7 +115,6 @@ def test_numpy_is_all_that_judging_needs():
         write(f"missing/{module}.py", "raise ImportError")
     without = {"PYTHONPATH": "missing"}
     assert run(attempt("O = None"), "--group", "sample", env=without).returncode == 1
-    assert run("stress", attempt(), "--inputs", 5, env=without).returncode == 0
     done = run("explain", "example", "--plot", "plot.png", env=without)
     assert done.stderr == "error: --plot needs the `plot` extra: pip install matplotlib\n"
 

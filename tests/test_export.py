@@ -37,7 +37,8 @@ def test_a_name_says_whether_a_submission_needs_numpy(package, sample):
     for path in package.glob("submissions/accepted/*.py"):
         bare_python = [sys.executable, "-S", "-I", path]
         done = subprocess.run(bare_python, input=sample, text=True, capture_output=True)
-        assert (done.returncode != 0) == path.stem.endswith("_numpy")
+        needs_numpy = path.stem.endswith("_numpy")
+        assert (done.returncode != 0, "'numpy'" in done.stderr) == (needs_numpy, needs_numpy)
 
 
 @pytest.mark.parametrize(

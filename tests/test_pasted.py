@@ -27,6 +27,8 @@ DELIVERIES = {
     "quoted": lambda text: re.sub("(?m)^", "> ", text),
     "remarks": lambda text: f"Wrong Answer\n3 / 20 testcases passed\n{text}\nI tried h = 4 too.",
     "verdict": lambda text: f"Wrong Answer\n{text}",
+    "line numbers": lambda text: "\n".join(f"{n} {s}" for n, s in enumerate(text.split("\n"), 1)),
+    "traceback": lambda text: f"IndexError\n    o = [0] * d\n    x = [[0] * d for _ in X]\n{text}",
     "headings": lambda text: f"## Example 1:\n{text}\n解释：权重在 [0, 1] 之间。",
 }
 
@@ -40,6 +42,48 @@ def test_each_layout_as_it_is_really_delivered(layout, delivery):
         assert pasted.answer is None
     else:
         assert pasted.answer.tolist() == EXAMPLE["expected"]
+
+
+@pytest.mark.parametrize(
+    "heading",
+    [
+        *[
+            "预期结果为：",
+            "預期結果\n",
+            "Expected\nCopy\n",
+            "Expected (4 decimals): ",
+            "标准答案\n",
+        ],
+        "标准输出\n[[1, 2]]\n预期结果\n",
+    ],
+)
+def test_the_learners_output_is_not_taken_for_the_answer(heading):
+    assert read_pasted(PANEL.replace("Expected\n", heading)).answer.tolist() == EXAMPLE["expected"]
+
+
+@pytest.mark.parametrize(
+    "heading", ["返回值：", "输出\n复制\n", "输出 #1\n", "Sample Output 1\n", "【输出】\n"]
+)
+def test_other_headings_of_the_answer(heading):
+    assert read_pasted(LINE.replace("Output: ", heading)).answer.tolist() == EXAMPLE["expected"]
+
+
+@pytest.mark.parametrize("heading", ["", "输入：", "测试用例:"])
+@pytest.mark.parametrize("between", ["\n", ", ", " "])
+def test_bare_values_after_a_heading_or_on_one_line(heading, between):
+    text = (
+        heading + between.join(BARE.split()) + f"\n测试结果:[[0]]\n期望结果:{EXAMPLE['expected']}"
+    )
+    pasted = read_pasted(text)
+    assert pasted.inputs.as_lists() == EXAMPLE["input"]
+    assert pasted.answer.tolist() == EXAMPLE["expected"]
+
+
+def test_a_matrix_under_an_unknown_heading_is_pointed_out():
+    [warning] = read_pasted(LINE.replace("Output", "Ergebnis")).warnings
+    assert "line 2 was not read" in warning
+    with pytest.raises(UsageError, match="disagrees.*line 25 was not read"):
+        read_pasted(PANEL.replace("Expected", "Erwartet"))
 
 
 def text_of(arguments, answer=None):
@@ -59,6 +103,15 @@ REFUSED = [
     (BARE.replace("[0,0,0,0]\n", "", 1), "should be b_Q"),
     (LINE.replace("[[1,2,", "[[open('ran','w'),2,"), "where a plain number should"),
     (LINE.replace("[[1,2,", "[[1+1,2,"), "'1+1'"),
+    (LINE.replace(", b_Q", ".T, b_Q"), "W_Q, from line 1: '.T"),
+    (LINE.replace("b_V = [0,0,0,0]", "b_V = [0]*4"), "b_V, from line 1: '*4"),
+    (BARE.replace("\n", " * 3\n", 1), "X, from line 1: '* 3' is code"),
+    (
+        LINE.replace("[[1,2,0,1],", "[[1,2,0,1],\n...\n" + "[0,0,0,0],\n" * 20),
+        "X, from line 1: it is cut",
+    ),
+    (PANEL[: PANEL.rindex("[[")] + "...", "Expected, from line 24: it is cut short"),
+    (PANEL[: PANEL.rindex("[[")] + "3.0 4.7768 2.8884 4.8884", "has no brackets"),
     (LINE.replace("4.7768", "4.9"), "disagrees with the reference"),
     (STATEMENT.replace("4.7768", "4.9"), "none of 1, 2, 4"),
     (text_of(WITHOUT_H), "no answer to find it from; give --heads"),

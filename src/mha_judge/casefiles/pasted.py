@@ -23,8 +23,7 @@ class Pasted(NamedTuple):
 
 def read_pasted(text: str, heads: int | None = None, ignore_answer: bool = False) -> Pasted:
     values = list(values_in(text))
-    named = sum(value.label in NAMES for value in values)
-    if sum(value.label is None and not value.in_remark for value in values) > named:
+    if _is_positional(values):
         values = _named_by_position(values)
     arguments = {name: found for name in NAMES if (found := _only(name, values)) is not None}
     if not arguments:
@@ -46,12 +45,32 @@ def read_pasted(text: str, heads: int | None = None, ignore_answer: bool = False
         reason = "which a remark mentions" if h == hint else "the only one that fits"
         notes.append(f"h is not among the arguments; chose h = {h}, {reason}.")
     key = best_key(inputs)
+    warnings = [f"this input is {caution}" for caution in cautions(inputs, key)]
+    unread = "" if ignore_answer else _unread_answer(values, inputs)
     if answer is None:
+        warnings += [unread] if unread else []
         notes.append("No answer is stored: the reference will supply it.")
     else:
-        _check_answer(label, answer, key)
+        _check_answer(label, answer, key, unread)
         notes.append(f'The answer under "{label}" agrees with the reference.')
-    return Pasted(inputs, answer, notes, cautions(inputs, key))
+    return Pasted(inputs, answer, notes, warnings)
+
+
+def _is_positional(values: Sequence[Value]) -> bool:
+    named = [value for value in values if value.label in NAMES]
+    if any(isinstance(value.value, UsageError) and not value.in_remark for value in named):
+        return False  # the rest of a broken matrix looks like bare values
+    return sum(value.label is None and not value.in_remark for value in values) > len(named)
+
+
+def _unread_answer(values: Sequence[Value], inputs: Inputs) -> str:
+    """A word about a matrix that could be the answer, under a heading that we do not know."""
+    for label, value, line, _ in values:
+        if label is None and _kind(value) == "matrix" and len(value) == inputs.T:
+            return (
+                f'the matrix on line {line} was not read; if it is the answer, label it "Expected:"'
+            )
+    return ""
 
 
 def _only(label: str, values: Sequence[Value]) -> Any:
@@ -69,7 +88,7 @@ def _only(label: str, values: Sequence[Value]) -> Any:
 def _named_by_position(values: Sequence[Value]) -> list[Value]:
     """Bare values come in the signature's order, perhaps without h, perhaps with the answer."""
     bare = [value for value in values if value.label is None and not value.in_remark]
-    names, named = [*NAMES, OUTPUT], [value for value in values if value.label]
+    names, named = [*NAMES, OUTPUT], [value for value in values if value.label or value.in_remark]
     for value in bare:
         if names[:1] == ["h"] and _kind(value.value) != "number":
             names.pop(0)
@@ -114,9 +133,10 @@ def _head_count(inputs: Inputs, answer: Array | None, hint: Any) -> int:
     return fitting[0]
 
 
-def _check_answer(label: str, answer: Array, key: Key) -> None:
+def _check_answer(label: str, answer: Array, key: Key, unread: str) -> None:
     if fault := key.fault(answer):
         raise UsageError(
             f'the answer under "{label}" disagrees with the reference: {fault}. '
             "Nothing was saved; add --ignore-answer to save the input alone"
+            + (unread and f". Also, {unread}")
         )

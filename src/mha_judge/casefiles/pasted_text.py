@@ -13,27 +13,41 @@ from typing import Any, NamedTuple
 from ..errors import UsageError
 
 EXPECTED, OUTPUT, OWN_OUTPUT = "Expected", "Output", "Your output"
+ANSWERS = (EXPECTED, OUTPUT, OWN_OUTPUT)
+_HEADING_END = r"(?: ?(?:#?\d{1,3}|is|为|是|如下|\])){0,2}"  # "Output #1", "预期结果为", "[输出]"
 LABELS = {
     "X": "x",
     **{f"{kind}_{m}": rf"{kind}[_ ^]?\{{?{m}\}}?" for kind in "Wb" for m in "QKVO"},
     "h": r"h|(?:num|n)[_ ]?heads?|heads|头数",
     EXPECTED: r"(?:expected|correct)(?:[_ ](?:output|answer|result))?"
-    r"|(?:预期|期望|期待|正确|标准)(?:的?(?:输出|结果|答案))*",
+    r"|(?:预期|期望|期待|正确|标准(?!输出))(?:的?(?:输出|结果|答案))*",
     OWN_OUTPUT: r"(?:your|my|actual)[_ ](?:output|answer|result)|stdout"
     r"|(?:你的|我的|实际)(?:输出|答案)",
-    OUTPUT: r"output|(?<!wrong )answer|o|输出(?:结果|样例|示例)?|(?<!错误)答案",
+    OUTPUT: r"output|(?<!wrong )answer|o"
+    r"|(?:标准)?输出(?:结果|样例|示例)?|(?<!错误)答案|返回值|(?:测试|运行)结果",
 }
 _PLAIN = str.maketrans(
     {**dict.fromkeys("−–—‐‑‒", "-"), **dict.fromkeys("“”„‘’", '"'), "【": "[", "】": "]", "、": ","}
 )
+_SIMPLIFIED = str.maketrans(
+    "預輸結確標準實際頭數為複製錯誤測試運樣", "预输结确标准实际头数为复制错误测试运样"
+)
 _NUMBER = r"[-+]?(?:\d+\.(?!\.)\d*|\.\d+|\d+)(?:[eE][-+]?\d+)?"
 _MARKUP = r"""[\s*`$"']"""
-_ANY_LABEL = "|".join(f"({pattern})" for pattern in LABELS.values())
+_ANY_LABEL = "|".join(
+    f"({pattern}){_HEADING_END if label in ANSWERS else ''}" for label, pattern in LABELS.items()
+)
+_ASIDE = r"(?: ?\([^()\n]{1,40}\))?"  # "X (2 x 4) =", "Expected (4 decimals):"
 # A label, then only markup up to its value. "Output: O =" counts as one label.
 _SEPARATOR = rf"{_MARKUP}{{0,20}}[=:\n]{_MARKUP}{{0,200}}(?:o ?={_MARKUP}{{0,200}})?|[ *]*(?=\[)"
 _WRAPPER = r"(?:(?:np|numpy|torch)\.)?(?:(?:array|tensor)\(\s*)?"
-_LABELLED = rf"(?<![a-z0-9_])(?:{_ANY_LABEL})(?:{_SEPARATOR}){_WRAPPER}(?=[-+.\d\[])"
-_START = re.compile(rf"{_LABELLED}|^[ \t`]*(?=\[\s*[-+.\d\[]|\d+[ \t,`]*$)", re.I | re.M)
+_LABELLED = rf"(?<![a-z0-9_])(?:{_ANY_LABEL}){_ASIDE}(?:{_SEPARATOR}){_WRAPPER}(?=[-+.\d\[])"
+_BARE = r"^[ \t`]*(?=\[\s*[-+.\d\[]|\d+[ \t,`]*$)|(?=\[\s*\[\s*[-+.\d])"
+_START = re.compile(f"{_LABELLED}|{_BARE}", re.I | re.M)
+_NEXT_ON_LINE = re.compile(r"[ \t,;]+(?=\[\s*[-+.\d\[]|\d+[ \t,;]+\[)")
+_OPERATOR = re.compile(
+    r"\)? ?(?:\.(?:T\b|transpose|reshape)|[-+*/@×] ?[.\d\[]|\* ?\w+ *(?:for |$))", re.M
+)
 _TOKEN = re.compile(rf"(?:\s|#.*|//.*)*({_NUMBER}(?![\w.+-])|\.\.\.|[^\s,\[\]]+|\S|\Z)")
 
 
@@ -47,18 +61,31 @@ class Value(NamedTuple):
 def values_in(text: str) -> Iterator[Value]:
     text = _normalised(text)
     position, line, counted = 0, 1, 0
-    while found := _START.search(text, position):
+    following = None
+    while found := following or _START.search(text, position):
         line, counted = line + text.count("\n", counted, found.start()), found.start()
         label = list(LABELS)[found.lastindex - 1] if found.lastindex else None
-        before = text[max(position, text.rfind("\n", position, found.start())) : found.start()]
+        before = text[max(position, text.rfind("\n", position, found.start())) : found.start()][
+            -200:
+        ]
         value, position = _read(text, found.end())
         after = text[position : position + 40].partition("\n")[0]
+        words = re.search(r"[^\W\d][^:]*$", before) or re.match(r"[ )]*[^\W\d]+\b(?! ?[=:])", after)
+        is_bare_list = not (label or words or isinstance(value, UsageError))
+        following = _NEXT_ON_LINE.match(text, position) if is_bare_list else None
         if label == "h" and isinstance(value, list) and found[0][0] == "H":
             continue  # H, the merged heads, in a worked explanation
-        if label in (EXPECTED, OUTPUT, OWN_OUTPUT) and text[found.end()] != "[":
-            continue  # a heading above a count of tests; an answer is a list
-        words = re.search(r"[^\W\d][^:]*$", before) or re.match(r"[ )]*[^\W\d]+\b(?! ?=)", after)
-        yield Value(label, value, line, bool(words))
+        if text[found.end()] == "[" and _OPERATOR.match(after):
+            if label not in ANSWERS:  # such as `o = [0] * d`, in a traceback
+                fault = UsageError(
+                    f"{after[:12].strip()!r} is code; paste the numbers that it gives"
+                )
+                yield Value(label, fault, line, bool(label or words))
+        elif label not in ANSWERS or text[found.end()] == "[":
+            yield Value(label, value, line, bool(words))
+        elif not isinstance(value, int):  # an int is a count of tests below a heading
+            fault = UsageError("it is cut short, or has no brackets; or add --ignore-answer")
+            yield Value(label, fault, line, bool(words))
 
 
 def _normalised(text: str) -> str:
@@ -70,8 +97,11 @@ def _normalised(text: str) -> str:
             changes[ord(character)] = ""
         elif category != "No":  # or 10² would turn into 102
             changes[ord(character)] = unicodedata.normalize("NFKC", character)
-    text = "\n".join(text.translate(changes).translate(_PLAIN).splitlines())
-    text = re.sub(r"^[> \t]*(?:```\w*$)?", "", text, flags=re.M)  # quotes and code fences
+    lines = text.translate(changes).translate(_PLAIN).translate(_SIMPLIFIED).rstrip().splitlines()
+    if lines[1:] and all(line.split()[:1] == [str(n)] for n, line in enumerate(lines, 1)):
+        lines = [line.lstrip().lstrip("0123456789") for line in lines]  # an editor's line numbers
+    # Quotes, code fences, and the caption of a website's copy button.
+    text = re.sub(r"(?im)^[> \t]*(?:(?:```\w*|copy|复制) *$)?", "", "\n".join(lines))
     return re.sub(r"\\(?=[_\[\]])", "", text)  # Markdown's escapes
 
 

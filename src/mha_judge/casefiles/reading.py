@@ -20,6 +20,7 @@ from .case import GROUPS, Case
 
 FORMAT_VERSION = 1
 FIELDS = ("version", "description", "input", "recipe", "expected", "expected_rows")
+ANSWER_FIELD = re.compile(r"(expected[_ -]?)?(output|answer|result|O)", re.I)
 # Slips in hand-written JSON, by the text at the place where the parser stopped.
 SLIPS = {
     r",\s*[]}]|[]}]": "remove the trailing comma, or match the brackets",
@@ -28,7 +29,6 @@ SLIPS = {
     r"['‘’“”]|[A-Za-z_]\w*\s*:": 'put names and text in straight double quotes (")',
     r"\.\.\.|…|\Z": "the file is empty or cut short",
     r"[^\x00-\x7f]": "use plain ASCII punctuation and spaces",
-    r"[A-Za-z_]\w*\s*=": "for a test pasted as text, use `cases add`",
 }
 
 
@@ -75,6 +75,8 @@ def _matching(wanted: str, paths: dict[str, Path]) -> list[str]:
     if not names:
         close = get_close_matches(wanted, paths, n=1)
         hint = f"; did you mean {close[0]}?" if close else ""
+        if wanted.lower().endswith(".json"):
+            hint = "; give a case file with --cases"
         raise UsageError(f"no case matches {wanted}{hint}")
     return names
 
@@ -99,6 +101,8 @@ def _parse(data: bytes) -> dict[str, Any]:
     except json.JSONDecodeError as error:
         rest = error.doc[error.pos :]
         cause = next((slip for at, slip in SLIPS.items() if re.match(at, rest)), error.msg)
+        if re.match(r"[^{]*\[\s*\[", error.doc):  # a matrix, outside any object
+            cause = "for a test pasted as text, use `cases add`"
         place = f"line {error.lineno}, column {error.colno}"
         raise UsageError(f"not valid JSON at {place}, near {rest[:12]!r}: {cause}") from None
     except UnicodeError:
@@ -108,7 +112,10 @@ def _parse(data: bytes) -> dict[str, Any]:
     if fields.get("version", FORMAT_VERSION) != FORMAT_VERSION:
         raise UsageError(f'"version" must be {FORMAT_VERSION}; a later one needs a newer judge')
     for name in fields.keys() - FIELDS:  # users' own fields are fine, but not misspelt ones
-        meant = get_close_matches(name.lower().strip(), FIELDS, n=1, cutoff=0.8)
+        is_answer = ANSWER_FIELD.fullmatch(name) and isinstance(fields[name], list)
+        meant = (
+            ["expected"] if is_answer else get_close_matches(name.lower().strip(), FIELDS, 1, 0.8)
+        )
         if meant and meant[0] not in fields:
             raise UsageError(f'"{name}" is not a field; did you mean "{meant[0]}"?')
     if ("input" in fields) == ("recipe" in fields):

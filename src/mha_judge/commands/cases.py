@@ -51,6 +51,11 @@ def run(args: Namespace) -> int:
 def _add(args: Namespace) -> None:
     check_writable(args.out, args.force)
     piped = args.text == "-"
+    if piped and sys.stdin.isatty():
+        terminal.aside(
+            "Paste the test, then press Enter and Ctrl-D (on Windows, Ctrl-Z and Enter)."
+        )
+        terminal.aside("A terminal may cut lines of over 1,000 characters; put those in a file.")
     with blaming("standard input" if piped else args.text):
         with sys.stdin.buffer if piped else open(args.text, "rb") as stream:
             data = read_capped(stream)
@@ -61,7 +66,7 @@ def _add(args: Namespace) -> None:
     for note in pasted.notes:
         terminal.say(note)
     for warning in pasted.warnings:
-        terminal.say_wrapped(f"Warning: this input is {warning}.", terminal.YELLOW)
+        terminal.say_wrapped(f"Warning: {warning}.", terminal.YELLOW)
     terminal.say(f"Wrote {args.out} ({pasted.inputs.dimensions}). Judge your file on it:")
     terminal.say(f"  {terminal.command('FILE', '--cases', args.out)}")
 

@@ -25,6 +25,8 @@ def bounded(kind: type, least: float, most: float = 1e9) -> Callable[[str], floa
 
 def submission(text: str) -> Path:
     path = Path(text)
+    if path.suffix.lower() == ".json":
+        raise ArgumentTypeError(f"{path} is no Python file; a case file goes after --cases")
     with blaming(path), path.open("rb"):
         return path
 
