@@ -11,7 +11,17 @@ from mha_judge.diagnosis.diagnose import diagnose
 from mha_judge.judging.outcome import Limits
 from mha_judge.judging.runner import Runner
 from mha_judge.judging.verdicts import judge
-from support import RIGHT, SMALL_GROUPS, WRONG, attempt, edited_textbook, stem, wrong
+from support import (
+    RIGHT,
+    SMALL_GROUPS,
+    TEXTBOOK,
+    WRONG,
+    attempt,
+    edited_textbook,
+    stem,
+    write,
+    wrong,
+)
 
 LIMITS = Limits(seconds=60)
 AT_FAULT = {
@@ -73,6 +83,7 @@ def test_the_evidence_and_what_failures_share(name, words):
     assert words in findings(wrong(name))[0].message
 
 
+SUM = "powers.sum(axis=-1, keepdims=True)"
 SCALE, WEIGHTS = "(1 / math.sqrt(d_k))", "(weights @ V)"
 POWERS, ANSWER = "np.exp(scores - scores.max(axis=-1, keepdims=True))", "(H @ W_O + b_O)"
 
@@ -85,6 +96,13 @@ POWERS, ANSWER = "np.exp(scores - scores.max(axis=-1, keepdims=True))", "(H @ W_
         ("X @ W_V + b_V", "X[[-1] * T] @ W_V + b_V", "projection", "one row T times"),
         ("b_K).reshape(T, h, d_k)", "b_K).reshape(T, h, d_k)[:, ::-1]", "split", "unless h = 1"),
         (SCALE, "(1 / 7)", "scores", "divided by 7;"),
+        (f"* {SCALE}", "// math.sqrt(d_k)", "scores", "not //"),
+        (SCALE, f"{SCALE} / np.arange(1, h + 1)[:, None, None]", "scores", "head 2's weights"),
+        (SUM, f"({SUM} + 1e-6)", "softmax", "no epsilon"),
+        (SUM, f"({SUM} + 1e-4)", "softmax", "no epsilon"),
+        (SUM, f"({SUM} + 1e-2)", "softmax", "sums to"),
+        (WEIGHTS, "(weights.round(4) @ V)", "precision", "sums to 0.9999"),
+        (WEIGHTS, "np.tile((weights @ V).mean(axis=0), (h, 1, 1))", "merge", "side by side"),
         (SCALE, f"{SCALE} - 1e30 * np.tri(T, k=-3)", "scores", "no weight"),
         (POWERS, "np.exp(scores.clip(-50, 50))", "softmax", "right on small scores"),
         (POWERS, f"{POWERS} * (np.arange(T) < (T // 128 * 128 or T))", "softmax", "T > 128"),
@@ -106,6 +124,23 @@ def test_mistakes_in_no_catalogue(old, new, stage, words):
     first = findings(edited_textbook(old, new).resolve())[0]
     assert first.stage == stage and words in first.message
     assert "your output matches" not in first.message
+
+
+def test_a_trait_that_a_probe_contradicts_is_not_claimed():
+    [finding] = findings(edited_textbook(SUM, f"({SUM} + 1e-6)").resolve())
+    assert "no epsilon" in finding.message and "large scores" not in finding.message
+
+
+def test_a_shape_that_broadcasting_made_is_not_blamed():
+    source = TEXTBOOK.read_text().replace("X @ W_", "X * W_").replace("reshape(T,", "reshape(-1,")
+    [finding] = findings(write("attempt.py", source).resolve())
+    assert finding.stage == "unknown" and "* where @ is meant" in finding.message
+
+
+@pytest.mark.slow
+def test_a_slow_top_level_does_not_use_up_the_time():
+    path = write("slow.py", wrong("scale_missing").read_text() + "\nimport time; time.sleep(1)")
+    assert diagnose(path, LIMITS, results(path.resolve()), seconds=20)[0].stage == "scores"
 
 
 def test_no_evidence_means_unknown():

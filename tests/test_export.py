@@ -76,6 +76,12 @@ def test_awkward_source_stays_what_it_was(sample):
     check_program(path, sample)
 
 
+def test_a_program_that_would_miss_a_neighbour_is_refused():
+    write("helper.py", "")
+    done = run("export", "--program", attempt(top="import helper"))
+    assert (done.returncode, done.stdout) == (2, "") and "in one file" in done.stderr
+
+
 def test_a_folder_in_use_and_a_broken_file_are_refused():
     notes = write("mine/notes.txt", "mine")
     assert run("export", "mine").returncode == 2

@@ -110,6 +110,7 @@ def test_a_right_array_is_accepted_with_a_warning():
         ("d_k = d_model // h", "d_k = （d_model // h）", "plain ASCII"),
         ("import math", "import math, no_such_module", "Install it"),
         ("import math", "import math\nT = input()", "There is no standard input"),
+        ("import math", "import sys\nwords = sys.stdin.read().split()\nwords[0]", "no standard"),
         ("import math", "import math\nraise SystemExit", "do not call exit()"),
     ],
 )  # fmt: skip
@@ -117,6 +118,11 @@ def test_a_file_that_does_not_load_says_what_to_do(old, new, advice):
     done = run(edited_textbook(old, new))
     assert done.returncode == 1 and advice in done.stdout
     assert done.stdout.splitlines()[-1].startswith("CE")
+
+
+def test_a_crash_on_reordered_parameters_says_so():
+    path = edited_textbook("h: int, W_O: Any, b_O: Any", "W_O: Any, b_O: Any, h: int")
+    assert "put the parameters in this order" in run(path, "--group", "sample").stdout
 
 
 def test_a_crash_shows_the_users_own_frames_alone():

@@ -6,9 +6,11 @@ examples:
 """
 
 import re
+import shutil
 from argparse import ArgumentParser, Namespace
 from importlib.util import decode_source
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from ..errors import UsageError
 from ..export.kattis import package_files
@@ -42,6 +44,11 @@ def _program(path: Path) -> None:
             source = decode_source(path.read_bytes())
         except SyntaxError as error:
             raise UsageError(f"save it as UTF-8 ({error})") from None
+    with TemporaryDirectory() as folder, blaming(path):
+        alone = Path(shutil.copy(path, folder))
+        with Runner(alone, Limits()) as runner:
+            if runner.load().verdict is not Verdict.AC:
+                raise UsageError("it imports a file beside it; put all of the code in one file")
     terminal.say_source(as_program(source))
 
 

@@ -29,7 +29,7 @@ KEPT_STATE = Finding(
 )
 UNREPEATABLE = Finding(
     "unknown",
-    "two fresh calls on one input gave different answers; look for dropout, random numbers, "
+    "two calls on one input gave different answers; look for dropout, random numbers, "
     "or an np.empty array that is not filled.",
 )
 NO_EVIDENCE = Finding("unknown", "no known mistake fits, and no probe singled out a stage.")
@@ -54,7 +54,7 @@ def diagnose(
         inputs = list(_evidence(failure.inputs))  # while the worker starts
         subject = Subject(runner, seconds)
         alone = subject.run(failure.inputs, failure.key)
-        if not _repeatable(subject):
+        if not all(_repeats(subject, a) for a in (probes.ORDINARY, mild(40, 8, 2))):
             return [UNREPEATABLE]
         if alone.verdict is Verdict.AC:
             return [KEPT_STATE]
@@ -73,8 +73,8 @@ def diagnose(
     return findings
 
 
-def _repeatable(subject: Subject) -> bool:
-    first, second = (finite_output(subject.run(probes.ORDINARY)) for _ in range(2))
+def _repeats(subject: Subject, a: Inputs) -> bool:
+    first, second = (finite_output(subject.run(a)) for _ in range(2))
     return first is None or second is None or np.allclose(first, second, rtol=1e-6, atol=1e-4)
 
 

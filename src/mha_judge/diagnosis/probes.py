@@ -11,6 +11,11 @@ from . import special_probes, value_probes, weight_probes
 from .subject import Finding, Subject
 
 ORDINARY = mild(5, 24, 3)  # T, h and d_k all differ, and a head is wide enough to show its weights
+ONLY_SQUARE_RUNS = Finding(
+    "unknown",
+    "it crashes on an ordinary shape, and runs but is wrong when T = d_model; "
+    "look for * where @ is meant, or for swapped axes.",
+)
 
 
 def locate(subject: Subject, failure: Trial) -> Finding | None:
@@ -19,9 +24,12 @@ def locate(subject: Subject, failure: Trial) -> Finding | None:
 
 def _experiments(subject: Subject, failure: Trial) -> Iterator[Finding | None]:
     failing = failure.inputs
+    ordinary = subject.run(ORDINARY).verdict
+    ordinary_passes = ordinary is Verdict.AC
     if failure.verdict is Verdict.WA and failure.outcome.output is None:
+        if ordinary is Verdict.RE and subject.wrong_output(mild(6, 6, 2)) is not None:
+            yield ONLY_SQUARE_RUNS  # the wrong shape is then an accident of broadcasting
         yield Finding("shape", f"with {failing.dimensions}, {failure.outcome.message}.")
-    ordinary_passes = subject.passes(ORDINARY)
     if ordinary_passes:
         yield special_probes.integers(subject, failing)
     yield special_probes.rounding(subject, ORDINARY)

@@ -9,6 +9,7 @@ from ..attention.inputs import Inputs
 from ..attention.recipes import designed, transparent
 from ..judging.outcome import Verdict
 from .subject import Finding, Subject
+from .value_probes import weight_sums
 
 ONES, VALUES = [1, 1, 1], [1, -2, 3]
 # The numbers are exact in float32, so that only the softmax is on trial.
@@ -78,11 +79,7 @@ def large_values(subject: Subject, a: Inputs) -> Finding | None:
         ("projection", "V", plain.but(W_V=10 * identity, W_O=identity / 10_000)),
         ("output", "O", plain.but(W_V=10 * identity, W_O=10 * identity)),
     ]:
-        if (got := subject.wrong_output(probe)) is not None:
-            ratio = got[0, 0] / model.trace(probe).O[0, 0]
-            if abs(ratio - 1) < 1e-3:
-                fact = f"a row of your weights sums to {ratio:.8f}, which shows on large values"
-                return Finding("softmax", f"{fact}; add no epsilon, and round no weight.")
+        if subject.wrong_output(probe) is not None:
             return Finding(
                 stage, f"large entries of {place} do not come through; do not clip them."
             )
@@ -114,4 +111,4 @@ def single_precision(subject: Subject, a: Inputs) -> Finding | None:
     return None
 
 
-PROBES = (zero_scores, odd_tokens, large_values, extreme_scores, single_precision)
+PROBES = (zero_scores, odd_tokens, weight_sums, large_values, extreme_scores, single_precision)

@@ -23,12 +23,15 @@ class OutOfTime(Exception):
 
 
 class Subject:
-    """Each call runs the file anew, so that no experiment can disturb the next."""
+    """Each call runs the file anew, so that no experiment can disturb the next. If the file's
+    top level is slow, that stops once it has taken a third of the time."""
 
     def __init__(self, runner: Runner, seconds: float) -> None:
         self._runner = runner
         runner.load()
         self._deadline = monotonic() + seconds
+        self._seconds_for_reloads, self._is_fresh = seconds / 3, True
+        self.wrong_on: list[Inputs] = []
 
     def seconds_left(self) -> float:
         if (left := self._deadline - monotonic()) <= 0:
@@ -37,10 +40,16 @@ class Subject:
 
     def run(self, inputs: Inputs, key: Key | None = None) -> Trial:
         self._runner.limits = replace(self._runner.limits, seconds=self.seconds_left())
-        outcome = self._runner.call(inputs, reload=True)
+        start, reload = monotonic(), not self._is_fresh and self._seconds_for_reloads > 0
+        outcome = self._runner.call(inputs, reload=reload)
+        self._seconds_for_reloads -= monotonic() - start - outcome.seconds
+        self._is_fresh = False
         if outcome.verdict in (Verdict.TLE, Verdict.MLE):
             raise OutOfTime
-        return grade(inputs, key or model_key(inputs), outcome)
+        trial = grade(inputs, key or model_key(inputs), outcome)
+        if trial.verdict is Verdict.WA:
+            self.wrong_on.append(inputs)
+        return trial
 
     def passes(self, inputs: Inputs) -> bool:
         return self.run(inputs).verdict is Verdict.AC

@@ -23,6 +23,8 @@ def shared_rows(subject: Subject, a: Inputs) -> Finding | None:
     got = subject.output(a)
     if got is None or a.T == 1 or not _close(got, got[0]):
         return None
+    if np.ptp(model.trace(a).O, axis=0).max() < 0.01:  # the right rows are much alike, too
+        return None
     if _close(got, model.trace(a.but(W_Q=0 * a.W_Q, b_Q=0 * a.b_Q)).O):
         return None
     advice = "[[0.0] * n] * T is one row T times, so build each row on its own"
@@ -57,6 +59,22 @@ def leaks(subject: Subject, a: Inputs) -> Finding | None:
         )
     if subject.wrong_output(transparent(0 * a.X, a.h)) is not None:
         return Finding("projection", "X = 0 with no biases does not give 0; add nothing to X.")
+    return None
+
+
+def weight_sums(subject: Subject, a: Inputs) -> Finding | None:
+    """Equal large tokens, which b_O cancels, magnify a slight error in a row's sum. A weight of
+    1/4 survives rounding, and one of 1/3 does not."""
+    size = 1e5
+    for T, stage, advice in [
+        (4, "softmax", "add no epsilon to the sum, which is at least 1"),
+        (3, "precision", "keep the weights in float64, and do not round them"),
+    ]:
+        plain = transparent(np.full((T, a.d_model), size), a.h)
+        got = subject.wrong_output(plain.but(b_O=-plain.X[0]))
+        if got is not None and np.abs(got).max() < 1e-3 * size and not np.ptp(got):
+            fact = f"with {T} equal tokens a row of weights sums to {1 + got[0, 0] / size:.10f}"
+            return Finding(stage, f"{fact}, which shows on large values; {advice}.")
     return None
 
 
@@ -118,7 +136,8 @@ def routing(subject: Subject, a: Inputs) -> Finding | None:
     t, j = np.argwhere(np.abs(got - numbered) > 1e-4)[0]
     fact = f"with V[t][j] = j + 1, H[{t}][{j}] is {got[t, j]:.4g}"
     finding = Finding("merge", f"{fact}; put the heads side by side, in order.")
-    if _close(got, got[0].round()):
+    is_averaged = _close(model.split(got, a.h), model.split(numbered, a.h).mean(axis=0))
+    if _close(got, got[0].round()) and not is_averaged:
         return _ownership(subject, a, got[0].round().astype(int) - 1) or finding
     return finding
 
@@ -163,4 +182,4 @@ def layers(subject: Subject, a: Inputs) -> Finding | None:
     return None
 
 
-PROBES = (shared_rows, output_bias, leaks, constant_tokens, routing, layers)
+PROBES = (shared_rows, output_bias, leaks, weight_sums, constant_tokens, routing, layers)

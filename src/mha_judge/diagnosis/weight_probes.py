@@ -119,19 +119,27 @@ def _centred(S: Array, P: Array) -> Array:
 
 
 def _scale(P: Array | None, a: Inputs) -> Finding | None:
-    """Fit P = softmax(factor · Q Kᵀ), trusting large weights more than small ones."""
+    """Fit P = softmax(factor · Q Kᵀ) in each head, trusting large weights more than small ones."""
     if P is None:
         return None
     right = model.trace(a).scores
     if _same(P, model.softmax(right.swapaxes(1, 2), model.stabilise)):
         return Finding("scores", "your weights are the softmax of K Qᵀ; compute Q Kᵀ.")
+    for cut in (np.floor, np.trunc, np.round):
+        if _same(P, model.softmax(cut(right), model.stabilise)):
+            return Finding("scores", "your scores are cut to whole numbers; divide with /, not //.")
     S = _centred(right, P)
-    ratio = (P * S * _centred_logs(P)).sum() / max((P * S * S).sum(), 1e-300)
-    if abs(ratio) < 1e-3 or not _same(P, model.softmax(ratio * right, model.stabilise)):
+    slope, norm = ((P * S * M).sum(axis=(1, 2), keepdims=True) for M in (_centred_logs(P), S))
+    ratios = slope / norm.clip(1e-300)
+    if abs(ratios).min() < 1e-3 or not _same(P, model.softmax(ratios * right, model.stabilise)):
         return None
+    head = abs(ratios - 1).argmax()
+    whose = (
+        "your weights" if np.allclose(ratios, ratios[0], rtol=0.01) else f"head {head}'s weights"
+    )
     return Finding(
         "scores",
-        f"with {a.dimensions}, your weights fit Q Kᵀ divided by {a.d_k**0.5 / ratio:.4g}; "
+        f"with {a.dimensions}, {whose} fit Q Kᵀ divided by {a.d_k**0.5 / ratios.flat[head]:.4g}; "
         f"divide by √d_k = {a.d_k**0.5:.4g}.",
     )
 

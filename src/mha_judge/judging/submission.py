@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import io
 import re
 import sys
 import traceback
@@ -27,6 +28,22 @@ ENCODING_TROUBLE = "null bytes|unicode error|codec can't|Non-UTF-8"
 
 class Unfit(Exception):
     """The file loads, but has no method that the judge can call."""
+
+
+class EmptyInput(io.RawIOBase):
+    """Standard input that notices a read, since the crash comes later, on the missing data."""
+
+    was_read = False
+
+    def readable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return 0
+
+    def readinto(self, _: object) -> int:
+        EmptyInput.was_read = True
+        return 0
 
 
 def load(code: CodeType) -> Any:
@@ -56,6 +73,14 @@ def check_method(solution: Any) -> None:
         raise Unfit(f"the method cannot be called ({error}); write\n  {SIGNATURE}") from None
 
 
+def order_advice(solution: Any) -> str:
+    """A word on parameters that have the right names in another order, to go with a crash."""
+    names = list(inspect.signature(getattr(solution(), METHOD)).parameters)
+    if names != list(NAMES) and sorted(names) == sorted(NAMES):
+        return f"\nArguments come by position, so put the parameters in this order:\n  {SIGNATURE}"
+    return ""
+
+
 def describe(error: BaseException, path: Path) -> str:
     """The error, with the user's own frames alone and advice where there is some."""
     if isinstance(error, Unfit):
@@ -73,7 +98,7 @@ def _advice(error: BaseException, summary: str) -> str:
         return f"Add `{IMPORTS[missing[1]]}` at the top of the file."
     if isinstance(error, SystemExit):
         return "Return the answer; do not call exit()."
-    if isinstance(error, EOFError):
+    if isinstance(error, EOFError) or EmptyInput.was_read:
         return (
             "There is no standard input: the data comes as arguments. "
             'Put code that reads it under `if __name__ == "__main__":`.'

@@ -7,6 +7,7 @@ line of JSON and the raw float64 output. Replies are never pickles, which could 
 from __future__ import annotations
 
 import gc
+import io
 import json
 import os
 import pickle
@@ -55,12 +56,14 @@ class Worker:
             self.code = compile(self.path.read_bytes(), self.path, "exec", dont_inherit=True)
             self.solution = submission.load(self.code)
             submission.check_method(self.solution)
+            self.advice = submission.order_advice(self.solution)
         except BaseException as error:
             return Outcome(Verdict.CE, submission.describe(error, self.path))
         return Outcome()
 
     def call(self, request: Request) -> Outcome:
         memory.reset_own_peak()
+        submission.EmptyInput.was_read = False
         arguments = list(request.inputs.as_lists().values())
         gc.collect(1)  # or the call would pay for the collector's first walk over its arguments
         self.send({})
@@ -84,7 +87,7 @@ class Worker:
             tracemalloc.stop()
             return Outcome(
                 Verdict.MLE if isinstance(error, MemoryError) else Verdict.RE,
-                submission.describe(error, self.path),
+                submission.describe(error, self.path) + self.advice,
                 exception=type(error).__name__,
                 seconds=seconds,
                 memory_mib=memory.own_peak_mib(),
@@ -107,6 +110,7 @@ def main() -> None:
     incoming, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    sys.stdin = io.TextIOWrapper(io.BufferedReader(submission.EmptyInput()))
     path = Path(sys.argv.pop())
     sys.argv = [str(path)]
     sys.path.append(str(path.parent))  # last, so that a stray random.py there hides nothing
