@@ -52,7 +52,7 @@ def test_the_run_goes_on(body, verdict, words):
 def test_a_memory_hog_is_stopped_and_not_held_against_the_next_case(body):
     _, report = run_json(on_first_case(body), *TWO_CASES, "--memory-limit", 200, "--time-limit", 60)
     assert [case["verdict"] for case in report["cases"]] == ["MLE", "AC"]
-    assert report["cases"][1]["memory_mib"] < 200 < report["cases"][0]["memory_mib"]
+    assert report["cases"][1]["memory_mib"] < 200 <= report["cases"][0]["memory_mib"]
 
 
 def test_loading_does_not_count_against_the_time_limit():

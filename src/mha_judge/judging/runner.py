@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from math import ceil
 from pathlib import Path
 from queue import Empty
 from time import monotonic
@@ -78,7 +79,7 @@ class Runner:
         return outcome
 
     def _too_big(self, used: float) -> str:
-        return f"memory use reached {used:.0f} MiB; the limit is {self.limits.memory_mib:g} MiB"
+        return f"memory use reached {ceil(used)} MiB; the limit is {self.limits.memory_mib:g} MiB"
 
     def _await(self, worker: WorkerProcess, seconds: float, extra: float = 0.0) -> Outcome:
         polled, waited, patience = monotonic(), 0.0, SETUP_SECONDS
