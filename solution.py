@@ -10,7 +10,7 @@ Start reading at class Solution. Scores are kept in base 2, since exp2 is faster
 import itertools
 import math
 import struct
-from typing import Any, Dict, List, Optional
+from typing import Any, Dict, List, Optional, Sequence
 
 import numpy as np
 
@@ -18,15 +18,16 @@ _TILE = 32768  # scores held at once: 256 KiB stays in the processor's cache
 _SAFE = 256.0  # 2**256 and 2**-256 are far from overflow, and from underflow, which is slow
 
 
-def _length(name: str, value: Any) -> int:
-    if not isinstance(value, (list, tuple)) and not getattr(value, "shape", ()):
+def _items(name: str, value: Any) -> Sequence[Any]:
+    value = value.tolist() if isinstance(value, np.ndarray) else value
+    if not isinstance(value, (list, tuple)):
         raise TypeError(f"{name} must be a list, tuple or array, not {type(value).__name__}")
     if len(value) == 0:
         raise ValueError(f"{name} is empty")
-    return len(value)
+    return value
 
 
-def _pack(rows: List[Any], d: int) -> Optional[np.ndarray]:
+def _pack(rows: Sequence[Any], d: int) -> Optional[np.ndarray]:
     """The rows as one array, or None unless each row is d finite numbers."""
     if not set(map(type, rows)) <= {list, tuple}:
         rows = [row.tolist() if isinstance(row, np.ndarray) else row for row in rows]
@@ -45,12 +46,12 @@ def _stack(d: int, matrices: Dict[str, Any], biases: Dict[str, Any]) -> np.ndarr
     """Every row of every argument in one array, or an error that names the argument at fault."""
     rows: List[Any] = []
     for name, matrix in matrices.items():
-        if name != "X" and _length(name, matrix) != d:
+        rows.extend(_items(name, matrix))
+        if name != "X" and len(matrix) != d:
             raise ValueError(f"{name} has {len(matrix)} rows, but X[0] has length {d}")
-        rows.extend(matrix)
     array = _pack([*rows, *biases.values()], d)
     if array is None:
-        faults = [f"each row of {n}" for n, M in matrices.items() if _pack(list(M), d) is None]
+        faults = [f"each row of {n}" for n, M in matrices.items() if _pack(_items(n, M), d) is None]
         faults += [name for name, bias in biases.items() if _pack([bias], d) is None]
         raise ValueError(f"{faults[0]} must be a list of d_model = {d} finite numbers")
     return array
@@ -136,7 +137,8 @@ class Solution:
         h: int, W_O: Any, b_O: Any,
     ) -> List[List[float]]:  # fmt: skip
         """Matrices and biases may be lists, tuples or arrays. None of them is changed."""
-        T, d = _length("X", X), _length("each row of X", X[0])
+        X = _items("X", X)
+        T, d = len(X), len(_items("each row of X", X[0]))
         matrices = {"X": X, "W_Q": W_Q, "W_K": W_K, "W_V": W_V, "W_O": W_O}
         rows = _stack(d, matrices, {"b_Q": b_Q, "b_K": b_K, "b_V": b_V, "b_O": b_O})
         x, W, b = rows[:T], rows[T:-4].reshape(4, d, d), rows[-4:]

@@ -133,7 +133,15 @@ def as_tuples(value):
 
 
 @pytest.mark.parametrize(
-    "convert", [as_tuples, np.array, lambda v: np.array(v, "float32"), lambda v: list(np.array(v))]
+    "convert",
+    [
+        as_tuples,
+        np.array,
+        np.ma.array,
+        lambda v: np.array(v, "float32"),
+        lambda v: list(np.array(v)),
+        lambda v: np.array(v).view(np.matrix) if np.ndim(v) == 2 else v,  # its rows stay 2-D
+    ],
 )
 def test_tuples_and_arrays(convert):
     arguments = {name: convert(value) for name, value in GOOD.items() if name != "h"}
@@ -150,6 +158,7 @@ def test_a_bad_h_is_named(h):
 
 def malformed(value):
     yield from (None, "1234", 7, [], [[]], [value], dict(enumerate(value)))
+    yield from (np.array(7), np.array([]), np.array([value]), np.array(value, str))
     is_matrix = isinstance(value[0], list)
     for cell in (float("nan"), float("-inf"), None, "1", [1], 1j, 10**400):
         yield [*value[:-1], [*value[-1][:-1], cell] if is_matrix else cell]
