@@ -138,9 +138,11 @@ def test_a_shape_that_broadcasting_made_is_not_blamed():
 
 
 @pytest.mark.slow
-def test_a_slow_top_level_does_not_use_up_the_time():
-    path = write("slow.py", wrong("scale_missing").read_text() + "\nimport time; time.sleep(1)")
-    assert diagnose(path, LIMITS, results(path.resolve()), seconds=20)[0].stage == "scores"
+@pytest.mark.parametrize("nap, seconds", [(1, 20), (11, 10)])
+def test_a_slow_top_level_does_not_use_up_the_time(nap, seconds):
+    path = write("slow.py", f"{wrong('scale_missing').read_text()}\nimport time; time.sleep({nap})")
+    trials = results(wrong("scale_missing"))
+    assert diagnose(path, LIMITS, trials, seconds=seconds)[0].stage == "scores"
 
 
 def test_no_evidence_means_unknown():

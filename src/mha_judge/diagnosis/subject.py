@@ -24,13 +24,15 @@ class OutOfTime(Exception):
 
 class Subject:
     """Each call runs the file anew, so that no experiment can disturb the next. If the file's
-    top level is slow, that stops once it has taken a third of the time."""
+    top level is slow, that stops once it has taken a third of the time, or never starts."""
 
     def __init__(self, runner: Runner, seconds: float) -> None:
         self._runner = runner
+        start = monotonic()
         runner.load()
+        loads_quickly = monotonic() - start < seconds / 2
         self._deadline = monotonic() + seconds
-        self._seconds_for_reloads, self._is_fresh = seconds / 3, True
+        self._seconds_for_reloads, self._is_fresh = seconds / 3 if loads_quickly else 0.0, True
         self.wrong_on: list[Inputs] = []
 
     def seconds_left(self) -> float:
