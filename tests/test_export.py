@@ -76,10 +76,16 @@ def test_awkward_source_stays_what_it_was(sample):
     check_program(path, sample)
 
 
-def test_a_program_that_would_miss_a_neighbour_is_refused():
+@pytest.mark.parametrize("place", ["top", "body"])
+def test_a_program_that_would_miss_a_neighbour_is_refused(place):
     write("helper.py", "")
-    done = run("export", "--program", attempt(top="import helper"))
+    done = run("export", "--program", attempt(**{place: "import helper"}))
     assert (done.returncode, done.stdout) == (2, "") and "in one file" in done.stderr
+
+
+def test_a_file_that_crashes_anywhere_is_still_exported():
+    done = run("export", "--program", attempt("1 / 0"))
+    assert done.returncode == 0 and "1 / 0" in done.stdout
 
 
 def test_a_folder_in_use_and_a_broken_file_are_refused():

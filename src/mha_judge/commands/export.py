@@ -12,6 +12,7 @@ from importlib.util import decode_source
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from ..attention.recipes import mild
 from ..errors import UsageError
 from ..export.kattis import package_files
 from ..export.program import as_program
@@ -45,11 +46,15 @@ def _program(path: Path) -> None:
         except SyntaxError as error:
             raise UsageError(f"save it as UTF-8 ({error})") from None
     with TemporaryDirectory() as folder, blaming(path):
-        alone = Path(shutil.copy(path, folder))
-        with Runner(alone, Limits()) as runner:
-            if runner.load().verdict is not Verdict.AC:
-                raise UsageError("it imports a file beside it; put all of the code in one file")
+        if _crashes(Path(shutil.copy(path, folder))) and not _crashes(path):
+            raise UsageError("it imports a file beside it; put all of the code in one file")
     terminal.say_source(as_program(source))
+
+
+def _crashes(path: Path) -> bool:
+    """It makes a call, since an import may stand inside the method."""
+    with Runner(path, Limits()) as runner:
+        return runner.call(mild(3, 4, 2)).verdict in (Verdict.CE, Verdict.RE)
 
 
 def _package(folder: Path) -> None:
