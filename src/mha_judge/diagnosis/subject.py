@@ -32,7 +32,8 @@ class Subject:
         runner.load()
         loads_quickly = monotonic() - start < seconds / 2
         self._deadline = monotonic() + seconds
-        self._seconds_for_reloads, self._is_fresh = seconds / 3 if loads_quickly else 0.0, True
+        self._seconds_for_reloads = seconds / 3 if loads_quickly else 0.0
+        self._is_fresh = True
         self.wrong_on: list[Inputs] = []
 
     def seconds_left(self) -> float:
