@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, fields, replace
 from fnmatch import fnmatchcase
@@ -16,14 +16,17 @@ from . import kit
 from .attention.answer import Tolerance
 from .binding.form import ARGUMENTS_OF, Form
 from .binding.loading import is_submission
+from .binding.streams import ARRAYS, InputFormat
 from .cases.case import FORM_GROUP, Case
 from .cases.reading import load_cases
+from .diagnosis.finding import Finding
 from .files import blaming
 from .messages import Joined, JudgeError, Message, UsageError
 from .report import terminal
 from .report.verdicts import Judgement, Report
 from .run.opening import open_runner
 from .run.outcome import BaseRunner, Limits, Submission, Verdict
+from .run.supervisor import WorkerProcess
 from .run.verdicts import Result, judge, smallest_failure
 from .variants import VARIANTS, causal, mask
 from .variants.variant import Task
@@ -44,6 +47,7 @@ def check(
     decimals: int | None = None,
     run: str | None = None,
     input_format: str | None = None,
+    arrays: str = "json",
     cases: File | Sequence[File] = (),
     case: str | Sequence[str] = (),
     group: str | Sequence[str] = (),
@@ -93,6 +97,7 @@ class Options:
     decimals: int | None = None
     run: str | None = None
     input_format: str | None = None
+    arrays: str = "json"
     atol: float = Tolerance.absolute
     rtol: float = Tolerance.relative
     time_limit: float = Limits.seconds
@@ -139,7 +144,12 @@ class Options:
         return Task(always, tuple(dict.fromkeys(self.require)), axes)
 
     def submission(self, target: Any, import_from: Sequence[Path] | None = None) -> Submission:
-        return Submission(target, self.entry, self.task, self.run, self.input_format, import_from)
+        if self.arrays not in ARRAYS:
+            raise UsageError(
+                "{name} must be one of {choices}", name="arrays", choices=Joined(ARRAYS)
+            )
+        reads = InputFormat(self.input_format, self.arrays)
+        return Submission(target, self.entry, self.task, self.run, reads, import_from)
 
     def stored_cases(self) -> list[Case]:
         """What `cases`, `case` and `group` choose among the case files."""
@@ -180,10 +190,18 @@ def _target(submission: Any) -> Any:
     return submission
 
 
-def report_on(submission: Submission, options: Options, stored: Sequence[Case] = ()) -> Report:
-    """`stored` is `options.stored_cases()`, for a caller that judges many files."""
+def report_on(
+    submission: Submission,
+    options: Options,
+    stored: Sequence[Case] = (),
+    on_verdict: Callable[[Judgement], object] = lambda _: None,
+    worker: WorkerProcess | None = None,
+) -> Report:
+    """`on_verdict` runs before the diagnosis. A caller that judges many times may give `stored`,
+    which is `options.stored_cases()`, and a worker that has started already.
+    """
     turn = _ONE_LIVE_RUN if submission.is_live else nullcontext()
-    with JudgeError.blaming(), turn, open_runner(submission, options.limits) as runner:
+    with JudgeError.blaming(), turn, open_runner(submission, options.limits, worker) as runner:
         cases = _cases(runner, options, stored or options.stored_cases())
         judging: Iterable[Result] = judge(runner, cases, options.tolerance)
         if options.progress:
@@ -193,7 +211,9 @@ def report_on(submission: Submission, options: Options, stored: Sequence[Case] =
             results.append(result)
             if options.fail_fast and result.verdict is not Verdict.AC:
                 break
-        form, findings = runner.load().form, []
+        form, findings = runner.load().form, list[Finding]()
+        judgement = Judgement(form, results, findings, len(cases), submission.task.required)
+        on_verdict(judgement)
         if form and any(result.verdict.is_wrong for result in results):
             from .diagnosis.diagnose import diagnose  # an accepted run need not load it
 
@@ -204,8 +224,7 @@ def report_on(submission: Submission, options: Options, stored: Sequence[Case] =
         if is_one_of_many and not any(one.stage == "state" for one in findings):  # or it would pass
             options = replace(options, case=[failure.case.name], group=[])
         rerun = options.command(submission.target)
-    judgement = Judgement(form, results, findings, len(cases), submission.task.required)
-    return Report.of(judgement, rerun, options.verbose)
+    return Report.of(replace(judgement, findings=findings), rerun, options.verbose)
 
 
 def _cases(runner: BaseRunner, options: Options, stored: Sequence[Case]) -> list[Case]:

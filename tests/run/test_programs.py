@@ -116,15 +116,15 @@ def call(code, name="main.py", **limits):
 
 
 def test_default_input_is_the_exported_format():
-    lines = streams.input_text(TINY).splitlines()
+    lines = streams.InputFormat().text(TINY).splitlines()
     assert lines[:3] == ["2 2 2", "1.5 0.00001", "3.0 -4.0"]
     assert len(lines) == 1 + 2 + 4 * 3
 
 
 def test_template_is_literal_but_for_names_and_line_breaks():
-    given = streams.input_text(TINY, r"$T $d_model\n$h;[$X] $")
+    given = streams.InputFormat(r"$T $d_model\n$h;[$X] $").text(TINY)
     assert given == "2 2\n2;[[[1.5,0.00001],[3.0,-4.0]]] $\n"
-    assert streams.lacks(EXAM_FORMAT) == ["b_Q", "b_K", "b_V", "b_O"]
+    assert streams.InputFormat(EXAM_FORMAT).lacks() == ["b_Q", "b_K", "b_V", "b_O"]
 
 
 @pytest.mark.parametrize(

@@ -88,6 +88,7 @@ class Problem(NamedTuple):
     float32: bool = False  # the submission computes in float32, and may
     neighbour: int = 0  # above 0 for the sequences that only fill a batch
     span: slice = slice(0, None)  # the tokens that this call is given, where there are several
+    is_training: bool = False  # no such call is judged; it shows whether a repair keeps dropout
 
     @property
     def T(self) -> int:

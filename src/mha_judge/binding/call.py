@@ -20,7 +20,7 @@ from ..attention.problem import Array, Problem
 from ..messages import Joined, Message, Text
 from ..source.entry import METHOD
 from .form import Form
-from .guards import is_users
+from .guards import is_users, untraced
 
 Context = AbstractContextManager[object]
 NOTHING = nullcontext()
@@ -80,13 +80,15 @@ def call(
     `around_all` holds while any of the submission's code runs, and `around_call` for the call.
     """
     with binding.setting(scope, problem):
-        arguments = binding.arguments(problem)
+        with untraced():
+            arguments = binding.arguments(problem)
         with around_all:
             try:
                 built = binding.build(entry, problem, arguments)
             except BaseException as crash:  # exit() and KeyboardInterrupt are the submission's too
                 return Called(crash=crash)
-            function = binding.bind(built, problem, arguments)
+            with untraced():
+                function = binding.bind(built, problem, arguments)
             try:
                 with around_call:
                     result = function()

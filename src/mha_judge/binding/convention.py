@@ -169,7 +169,7 @@ class Convention(Binding):
         return {p: value for p, value in given.items() if value is not OMITTED}
 
     def build(self, entry: Any, problem: Problem, arguments: dict[Parameter, Any]) -> Any:
-        """The function, or an instance of its own in evaluation mode."""
+        """The function, or an instance of its own."""
         if self.origin is Origin.FUNCTION:
             return entry
         if self.origin is Origin.CLASS:
@@ -181,7 +181,7 @@ class Convention(Binding):
             if hasattr(part, "_parameters"):
                 if self.origin is not Origin.CLASS:
                     part.to("cpu", import_module("torch").get_default_dtype())
-                for layer in part.eval().modules():
+                for layer in part.train(problem.is_training).modules():
                     if getattr(layer, "in_features", None) == 0:  # lazy: a call makes its weights
                         layer(self._converted(np.zeros((1, problem.d_model))))
         return instance

@@ -68,6 +68,10 @@ class Form:
         return [some[0] for some in self.combinations if len(some) == 1]
 
     @property
+    def desirable(self) -> list[Feature]:
+        return [feature for one in self.coverage.values() for feature in one.desirable]
+
+    @property
     def arguments(self) -> list[str]:
         """Those of the statement's that reach it."""
         return [n for n in (NAMES[7:] if self.is_projected else NAMES) if n not in self.lacks]

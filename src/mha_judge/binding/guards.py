@@ -22,7 +22,7 @@ import sys
 import sysconfig
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
 from time import thread_time
 from types import FrameType
@@ -143,8 +143,18 @@ def confined(folder: str | None) -> Iterator[None]:
             _scratch = None
 
 
+def untraced() -> AbstractContextManager[None]:
+    """For the judge's own work within a budget or a confinement, which tracing would slow."""
+    return _tracing(None)
+
+
+def traced_again() -> AbstractContextManager[None]:
+    """For the user's code within that work."""
+    return _tracing(_divert_paths if _scratch else sys.gettrace())
+
+
 @contextmanager
-def _tracing(function: Callable[..., Any]) -> Iterator[None]:
+def _tracing(function: Callable[..., Any] | None) -> Iterator[None]:
     before = sys.gettrace()
     sys.settrace(function)
     try:
@@ -191,13 +201,18 @@ def _diverted_open(file: Any, mode: str = "r", *rest: Any, **options: Any) -> An
 def _divert_paths(frame: FrameType, event: str, argument: object) -> None:
     """Runs as each Python function begins."""
     caller = frame.f_back
-    if not (_scratch and caller and frame.f_code.co_filename.startswith(LIBRARIES)):
+    if not (_scratch and caller and _is_librarys(frame)) or _is_librarys(caller):
         return
     if is_users(caller) and frame.f_code.co_name != "<module>":
         arguments = frame.f_locals
         for name, value in list(arguments.items()):
             if _is_outside(value):
                 arguments[name] = _diverted(value)
+
+
+def _is_librarys(frame: FrameType) -> bool:
+    """By its globals, since each look at its code would call the audit hook."""
+    return str(frame.f_globals.get("__file__")).startswith(LIBRARIES)
 
 
 @cache

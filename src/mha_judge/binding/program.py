@@ -25,12 +25,12 @@ NAME = "<program>"
 
 
 class Program(Binding):
-    def __init__(self, template: str | None, task: Task) -> None:
-        self.template = template
-        self.form = Form.plain(task, lacks=streams.lacks(template), is_program=True)
+    def __init__(self, input_format: streams.InputFormat, task: Task) -> None:
+        self.format = input_format
+        self.form = Form.plain(task, lacks=input_format.lacks(), is_program=True)
 
     def arguments(self, problem: Problem) -> str:
-        return streams.input_text(problem, self.template)
+        return self.format.text(problem)
 
     def build(self, entry: CodeType, problem: Problem, arguments: str) -> CodeType:
         return entry
@@ -73,6 +73,6 @@ class LoadedProgram(Loaded):
         return replace(self, entry=codes[0])
 
 
-def load_program(source: Source, template: str | None, task: Task) -> Loaded:
+def load_program(source: Source, input_format: streams.InputFormat, task: Task) -> Loaded:
     code = compile(source.text, str(source.path), "exec", dont_inherit=True)
-    return LoadedProgram(Script(source), NAME, code, {NAME: code}, Program(template, task))
+    return LoadedProgram(Script(source), NAME, code, {NAME: code}, Program(input_format, task))

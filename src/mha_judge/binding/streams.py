@@ -1,8 +1,9 @@
-"""What a program reads, and what its output means. A template of None is the exported format."""
+"""What a program reads, and what its output means."""
 
 from __future__ import annotations
 
 import re
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from ..cases import writing as exported
 from ..messages import Joined, Message, Plural, UsageError
 from .call import Answer
 
+ARRAYS = ("json", "rows")
 FIELDS = (*NAMES, "T", "d_model")
 FIELD = re.compile(r"\$([A-Za-z]\w*)", re.ASCII)
 WORD = re.compile(r"[^\s,;()\[\]{}]+")
@@ -20,30 +22,40 @@ NAN = re.compile(r"[-+]?(?:nan|1\.#(?:ind|[qs]nan)\d*)", re.I)
 INFINITY = re.compile(r"[-+]?(?:inf|infinity|∞|1\.#inf\d*)", re.I)
 
 
-def lacks(template: str | None) -> list[str]:
-    """The statement's arguments that the template leaves out. It also checks the template."""
-    named = FIELDS if template is None else FIELD.findall(template)
-    if unknown := [name for name in named if name not in FIELDS]:
-        known = Joined(f"${name}" for name in FIELDS)
-        raise UsageError(
-            "--input-format: there is no ${name}; the names are {known}",
-            name=unknown[0],
-            known=known,
-        )
-    if "X" not in named:
-        raise UsageError(
-            "--input-format: {template!r} has no $X; if the shell took it, use single quotes",
-            template=template,
-        )
-    return [name for name in NAMES if name not in named]
+class InputFormat(NamedTuple):
+    template: str | None = None  # None is the exported format
+    arrays: str = "json"  # how the template's arrays are written: one of ARRAYS
+
+    def lacks(self) -> list[str]:
+        """The statement's arguments that the template leaves out. It also checks the template."""
+        named = FIELDS if self.template is None else FIELD.findall(self.template)
+        if unknown := [name for name in named if name not in FIELDS]:
+            known = Joined(f"${name}" for name in FIELDS)
+            raise UsageError(
+                "--input-format: there is no ${name}; the names are {known}",
+                name=unknown[0],
+                known=known,
+            )
+        if "X" not in named:
+            raise UsageError(
+                "--input-format: {template!r} has no $X; if the shell took it, use single quotes",
+                template=self.template,
+            )
+        return [name for name in NAMES if name not in named]
+
+    def text(self, problem: Problem) -> str:
+        if self.template is None:
+            return exported.input_text(problem)
+        written = _rows if self.arrays == "rows" else _json
+        lines = self.template.replace(r"\n", "\n")  # cmd cannot pass a line break
+        text = FIELD.sub(lambda f: written(np.asarray(getattr(problem, f[1])).tolist()), lines)
+        return text.removesuffix("\n") + "\n"
 
 
-def input_text(problem: Problem, template: str | None = None) -> str:
-    if template is None:
-        return exported.input_text(problem)
-    lines = template.replace(r"\n", "\n")  # cmd cannot pass a line break
-    text = FIELD.sub(lambda field: _json(np.asarray(getattr(problem, field[1])).tolist()), lines)
-    return text.removesuffix("\n") + "\n"
+def _rows(value: list | float) -> str:
+    if isinstance(value, list):
+        return ("\n" if isinstance(value[0], list) else " ").join(map(_rows, value))
+    return exported.number_text(value)
 
 
 def _json(value: list | float) -> str:

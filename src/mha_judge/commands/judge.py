@@ -6,6 +6,7 @@ examples:
   judge.py main.cpp                        or a program in C++, C, Java or Python
   judge.py --run "node main.js"            or in any other language
   judge.py attempt.py --fix                and show the repair
+  judge.py attempt.py --watch              or judge it again at every save
   judge.py attempt.py --pdb                or debug the failing input
   judge.py attempt.py --group edge -v      one group, case by case
   judge.py attempt.py --case "length_*"    cases by name
@@ -29,6 +30,7 @@ import sys
 import traceback
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
+from typing import NamedTuple
 
 from .. import __version__, kit
 from ..attention.problem import Problem
@@ -36,7 +38,7 @@ from ..attention.recipes import ORDINARY
 from ..checking import Options, report_on
 from ..messages import Message, UsageError
 from ..report import terminal
-from ..report.verdicts import Judgement
+from ..report.verdicts import Judgement, Report, opening_lines
 from ..run import calling
 from ..run.building import PYTHON, language_of
 from ..run.outcome import Submission
@@ -50,6 +52,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     about = help_text("the submission (default: the kit's solution.py)")
     add("file", nargs="?", type=options.submission, metavar="FILE", help=about)
     add("--fix", action="store_true", help=help_text("also show the repair, where one is found"))
+    add("--watch", action="store_true", help=help_text("judge again at every save, until Ctrl-C"))
     about = help_text("then run the failing input under the debugger")
     add("--pdb", action="store_true", help=about)
     options.add_form(parser)
@@ -68,19 +71,44 @@ def run(args: Namespace) -> int:
         if args.json or args.run or not file or language_of(file) is not PYTHON:
             raise UsageError("--pdb needs a Python file and a terminal: no --run, and no --json")
         os.environ["PYTHONBREAKPOINT"] = "0"  # the worker has no terminal to stop at
+    if args.watch and (args.pdb or not file):
+        raise UsageError("--watch needs a file to watch, and does not go with --pdb")
     flags = Options.of({**vars(args), "progress": True})
-    submission = flags.submission(file)
-    report = report_on(submission, flags)
-    if args.json:
-        terminal.say_json(report.as_json())
-    else:
-        terminal.say_lines(report.lines)
+    submission, printer = flags.submission(file), Printer(args.json, args.verbose)
+    if args.watch:
+        from .watch import watch  # seldom needed
+
+        watch(submission, flags, printer.opening, printer.rest)
+    report = report_on(submission, flags, on_verdict=printer.opening)
+    printer.rest(report)
     if args.pdb and (form := report.judgement.form):
         submission = replace(
             submission, target=submission.target.resolve(), in_worker_program=form.is_program
         )
         _debug(submission, _to_debug(report.judgement, is_chosen=bool(args.case)))
     return 0 if report.accepted else 1
+
+
+class Printer(NamedTuple):
+    """It shows the verdicts as soon as they are known, since the diagnosis takes longer."""
+
+    as_json: bool
+    every_case: bool
+
+    def opening(self, judgement: Judgement) -> None:
+        if not self.as_json:
+            terminal.say_lines(opening_lines(judgement, self.every_case))
+        if judgement.verdict.is_wrong:
+            terminal.status(Message("{verdict}. Looking for the cause…", verdict=judgement.verdict))
+
+    def rest(self, report: Report) -> None:
+        terminal.status()
+        if self.as_json:
+            terminal.say_json(report.as_json())
+        else:
+            terminal.say_lines(
+                report.lines[len(opening_lines(report.judgement, self.every_case)) :]
+            )
 
 
 def _to_debug(judgement: Judgement, is_chosen: bool) -> Problem:

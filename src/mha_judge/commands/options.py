@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..attention.answer import Tolerance
+from ..binding.streams import ARRAYS
 from ..cases.case import FORM_GROUP, GROUPS
 from ..files import blaming
 from ..messages import Message, UsageError
@@ -81,6 +82,8 @@ def add_form(parser: ArgumentParser, with_require: bool = True) -> None:
     add("--run", metavar="COMMAND", help=about)
     about = help_text("what a program reads, such as '$h;[$X];$W_Q;$W_K;$W_V;$W_O'")
     add("--input-format", metavar="TEMPLATE", help=about)
+    about = help_text("how the template's arrays are written: as [[1,2],[3,4]], or as bare rows")
+    add("--arrays", choices=ARRAYS, default=ARRAYS[0], help=about)
 
 
 def add_cases(parser: ArgumentParser) -> None:

@@ -6,19 +6,21 @@ import ast
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import combinations
+from functools import lru_cache
+from itertools import combinations, permutations
 from typing import Any
 
 from ..attention.problem import NAMES
-from .code import CLOSE, NEW_LINE, OPEN, Change, Edit, grouped, own_nodes, variable
+from .code import CLOSE, NEW_LINE, OPEN, Change, Edit, grouped, own_nodes, stored_names, variable
 from .edits import UNKNOWN, Editor, Options, row_terms
 from .fingerprints import BARE_PRODUCTS, PRODUCTS
 from .recording import Recording, kind_of
 from .trace import Trace
 
-WORD = re.compile(r"((?:self\.)?(?<![\w.])[^\W\d]\w*|self\.\w+)")
+WORD = re.compile(r"(self\.\w+|(?<![\w.])[^\W\d]\w*)")
 NARROW = re.compile(rb"(?<=float)(?:32|16)\b")
 SIZES = ("int", "slice", "range", "tuple", "zip", "map", "generator")
+PARTS = [("query", "q", "Q"), ("key", "k", "K"), ("value", "v", "V")]
 DEPTH_COST = 0.7
 FAR, LATER = 3, 2  # the depth of any distant statement, and the extra for one after the fault
 # Strings that stand for numbers or axes: "-inf", a type, and the patterns of einsum and einops.
@@ -32,6 +34,9 @@ class Candidates:
         self.off_limits = off_limits(trace.recording)
         self.assignments = [n for n in self.code.nodes if type(n) in (ast.Assign, ast.AugAssign)]
         self.outlines = Counter(_outline(self.code.of(one)) for one in self.assignments)
+        self.names = {variable(node) or getattr(node, "arg", "") for node in self.code.nodes}
+        loops = (n for n in self.code.nodes if isinstance(n, (ast.For, ast.comprehension)))
+        self.loop_names = {variable(loop.target) for loop in loops}
         self.reads = Counter[str]()  # of each name, other than to give that name a new value
         for statement in (node for node in self.code.nodes if isinstance(node, ast.stmt)):
             named = [node for node in own_nodes(statement) if variable(node)]
@@ -41,7 +46,10 @@ class Candidates:
             )
 
     def ranked(self) -> list[Edit]:
-        edits, signed = [*self._wider_types(), *self._skipped_branches()], set[ast.AST]()
+        edits, signed = (
+            [*self._wider_types(), *self._skipped_branches(), *self._returns()],
+            set[ast.AST](),
+        )
         for statement, depth in sorted(Suspects(self.trace).depths().items(), key=lambda s: s[1]):
             if not self._computes(statement):
                 continue
@@ -53,7 +61,8 @@ class Candidates:
                     e._replace(cost=e.cost + depth / 2) for e in self._signature(function, editor)
                 ]
             for edit in self._edits(statement, editor):
-                cost = edit.cost + DEPTH_COST * depth + self._idleness(edit, editor)
+                edit = self._with_idleness(edit, editor)
+                cost = edit.cost + DEPTH_COST * depth
                 oddness = self._oddness(statement, edit)
                 edits.append(edit._replace(cost=cost + oddness, adds=edit.adds and oddness >= 0))
                 for repeated in self._repeated(edit, twins):
@@ -82,6 +91,10 @@ class Candidates:
         if is_simple:
             is_alone = len(getattr(self.code.parents[statement], "body", ())) == 1
             yield from self._made(statement, [(1.7, "pass" if is_alone else " ")], 0)
+            yield from self._lines_before(statement)
+            yield from self._swapped_names(statement)
+        if isinstance(statement, ast.Assign):
+            yield from self._made(statement.value, self._like_its_siblings(statement), 0)
 
     def _made(
         self, node: ast.AST, options: Iterable[tuple[float, str]], extra: float
@@ -132,6 +145,53 @@ class Candidates:
                 yield Edit(
                     2.4, node, (Change(*self.code.span(node), f"{name} {term}"), first), True
                 )
+
+    def _lines_before(self, statement: ast.stmt) -> Iterator[Edit]:
+        """`S = S - S.max(...)`, before a statement that reads S more than once."""
+        read = [node for node in own_nodes(statement) if variable(node) and node in self.kinds]
+        start, counts = self.code.span(statement)[0], Counter(map(variable, read))
+        for name, node in {variable(node): node for node in read[::-1]}.items():
+            for term in row_terms(name, self.kinds[node])[:1] if counts[name] > 1 else []:
+                line = Change(start, start, f"{name} = {name} {term}{NEW_LINE}")
+                yield Edit(2.1, node, (line,), adds=True)
+
+    def _swapped_names(self, statement: ast.stmt) -> Iterator[Edit]:
+        """`Q @ K.T` for `K @ Q.T`."""
+        read = [n for n in own_nodes(statement) if variable(n) and not _is_target(n)]
+        arrays = [node for node in read if self.kinds.get(node, UNKNOWN).shape]
+        for one, other in combinations(sorted(arrays, key=self.code.span)[:5], 2):
+            if self.kinds[one] == self.kinds[other] and variable(one) != variable(other):
+                first = Change(*self.code.span(one), variable(other))
+                yield Edit(1.3, one, (first, Change(*self.code.span(other), variable(one))))
+
+    def _like_its_siblings(self, statement: ast.Assign) -> Options:
+        """For V's line, the line of Q or K with V's names in it."""
+        names, target = self.names, variable(statement.targets[0])
+        for sibling in getattr(self.code.parents[statement], "body", []):
+            for old, new in permutations(PARTS, 2) if isinstance(sibling, ast.Assign) else []:
+
+                def renamed(word: str, old: Any = old, new: Any = new) -> str:
+                    return next(
+                        (w for w in map(word.replace, old, new) if w in names - {word}), word
+                    )
+
+                if sibling is not statement and renamed(variable(sibling.targets[0])) == target:
+                    yield 1.6, "".join(map(renamed, WORD.split(self.code.of(sibling.value))))
+
+    def _returns(self) -> Iterator[Edit]:
+        """`return` for what a function computed last, where its caller was given None."""
+        step = self.trace.forgotten_return
+        function = step and self.code.function(step.node)
+        if step and isinstance(function, ast.FunctionDef):
+            last = function.body[-1]
+            start = end = self.code.span(last)[1]
+            line = NEW_LINE
+            if hasattr(last, "body"):  # lines keep their numbers, so it needs a blank one
+                blank = re.match(rb"[^\n]*\n([ \t]*)(?:\n|\Z)", self.code.data[end:])
+                start, end = (end + at for at in blank.span(1)) if blank else (0, 0)
+                line = self.code.lines[last.lineno - 1][: last.col_offset]
+            for name in sorted({n for one in function.body for n in stored_names(one) if start}):
+                yield Edit(0, step.node, (Change(start, end, f"{line}return {name}"),))
 
     def _wider_types(self) -> Iterator[Edit]:
         """float64 for every narrower float at once, and float for the first arrays of ints."""
@@ -204,16 +264,22 @@ class Candidates:
             is_idle = variable(node) and isinstance(statement, ast.Assign)  # as in `scale = d_k`
             return -0.8 if is_idle else -0.1
         # A number that is used once is better mended where it is made.
-        return 1.5 if not self.kinds[node].shape and self.reads[variable(node)] == 1 else 0.0
+        is_used_once = self.reads[variable(node)] == 1 and variable(node) not in self.loop_names
+        return 1.5 if is_used_once and not self.kinds[node].shape else 0.0
 
-    def _idleness(self, edit: Edit, editor: Editor) -> float:
+    def _with_idleness(self, edit: Edit, editor: Editor) -> Edit:
         """People use what they define, so an edit should leave fewer names idle, not more."""
-        start, end, text = edit.changes[0]
-        old, new = WORD.findall(self.code.data[start:end].decode()), WORD.findall(text)
-        woken = any(not self.reads[n] and n not in old for n in new if n in editor.scope)
+        old = WORD.findall(" ".join(self.code.data[a:b].decode() for a, b, _ in edit.changes))
+        new = WORD.findall(" ".join(change.text for change in edit.changes))
+        woken = [n for n in new if n in editor.scope and not self.reads[n] and n not in old]
         dropped = (n for n in old if n not in new and editor.scope.get(n, UNKNOWN).type != "module")
-        idled = any(self.reads[n] == old.count(n) for n in dropped if n in editor.scope)
-        return (0.7 if idled else 0.0) - (1.0 if woken else 0.0)
+        idled = next(
+            (n for n in dropped if n in editor.scope and self.reads[n] == old.count(n)), ""
+        )
+        extra = (0.7 if idled else 0.0) - (1.0 if woken else 0.0)
+        if any(editor.scope[n].is_numbers or editor.scope[n].type == "Linear" for n in woken):
+            extra -= 0.0 if edit.adds else 1.0
+        return edit._replace(cost=edit.cost + extra, leaves_unused=idled)
 
     def _oddness(self, statement: ast.stmt, edit: Edit) -> float:
         """The lines for Q, K and V are written alike, so the odd one out is the likely slip."""
@@ -229,6 +295,7 @@ def _is_target(node: ast.AST) -> bool:
     return isinstance(getattr(node, "ctx", None), ast.Store)
 
 
+@lru_cache(256)
 def _outline(text: str) -> str:
     return re.sub(f"[() {OPEN}{CLOSE}]", "", WORD.sub("x", text))
 
@@ -248,13 +315,14 @@ class Suspects:
         self._reads = {
             statement: set(map(variable, own_nodes(statement))) for statement in self.ran
         }
-        self._stores = {statement: _stores(statement) for statement in self.ran}
+        self._stores = {statement: stored_names(statement) for statement in self.ran}
 
     def depths(self) -> dict[ast.stmt, float]:
         trace = self.trace
         noticed = [step for step in (trace.fault, trace.unknown or trace.failure) if step]
         starts = [self.code.statement(step.node) for step in noticed or trace.steps[-1:]]
         starts += [s for s in self.ran if s.lineno == trace.crash_line]
+        starts += [self.code.statement(trace.discarded.node)] if trace.discarded else []
         starts += [s for s in self.ran if isinstance(s, ast.For) and s.body[0] not in self.ran]
         depths, queue = dict.fromkeys(starts, 0), list(starts)
         for statement in queue:
@@ -267,7 +335,8 @@ class Suspects:
             is_later = place > here and bool(noticed) and statement not in starts
             depth = min(depths.get(statement, FAR), FAR) + (LATER if is_later else 0)
             sample = trace.recording.samples.get(statement)
-            if statement in depths and sample and isinstance(sample.value, (int, slice)):
+            is_size = sample and isinstance(sample.value, (int, float, slice))
+            if statement in depths and sample and is_size and not trace.has_data(sample):
                 depth = min(depth, 1)  # a wrong size shows only where it is used
             found[statement] = depth + abs(place - here) / len(self.ran) / 2
         return found
@@ -280,14 +349,6 @@ class Suspects:
                     yield other
         yield from [outer] if isinstance(outer, (ast.For, ast.While, ast.If)) else []
         yield from self._linked[statement]
-
-
-def _stores(statement: ast.stmt) -> set[str]:
-    """The names that it binds, or changes as `H[i] = …` and `heads.append(…)` do."""
-    nodes = own_nodes(statement)
-    targets = [n for n in nodes if isinstance(getattr(n, "ctx", None), ast.Store)]
-    targets += [statement] if isinstance(statement, ast.Expr) else []
-    return {next(filter(None, map(variable, own_nodes(one))), "") for one in targets} - {""}
 
 
 def off_limits(recording: Recording) -> set[ast.AST]:

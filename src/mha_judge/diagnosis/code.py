@@ -77,6 +77,14 @@ def variable(node: ast.AST) -> str:
     return node.id if isinstance(node, ast.Name) else ""
 
 
+def stored_names(statement: ast.stmt) -> set[str]:
+    """The names that it binds, or changes as `H[i] = …` and `heads.append(…)` do."""
+    nodes = own_nodes(statement)
+    targets = [n for n in nodes if isinstance(getattr(n, "ctx", None), ast.Store)]
+    targets += [statement] if isinstance(statement, ast.Expr) else []
+    return {next(filter(None, map(variable, own_nodes(one))), "") for one in targets} - {""}
+
+
 def grouped(text: str) -> str:
     return f"{OPEN}{text}{CLOSE}"
 
@@ -94,6 +102,7 @@ class Edit(NamedTuple):
     node: ast.AST  # where the first change is
     changes: tuple[Change, ...]
     adds: bool = False  # an addition can make up for a slip elsewhere, so it proves less
+    leaves_unused: str = ""  # a name that nothing reads afterwards
 
     def applied(self, code: Code) -> str:
         data = code.data

@@ -11,58 +11,70 @@ from ..source.text import Source
 from .finding import Evidence, Excerpt, Finding, Fix
 from .fixes import fixes_for
 from .mending import Mending, Round
+from .reasons import reason
+
+MATCHES = Message("your output matches {what}; {fix}.")
+MATCHES_ALONE = Message("with the other mistakes mended, your output matches {what}; {fix}.")
 
 
 def composed(mending: Mending, outside: Sequence[Finding]) -> list[Finding]:
     """`outside` is what the submission's answers alone have shown."""
     source, findings, left = mending.source, list[Finding](), list(outside)
-    if mending.proof:
-        told = [(one, one.edited or one.traced) for one in mending.rounds]
-        fixes = fixes_for([str(evidence.text) for _, evidence in told], source)
-    else:
-        told = _believable(mending.rounds)
-        fixes = [None] * len(told)
-    proof = _proof([fix for fix in fixes if fix], mending.proof)
-    for (one, evidence), fix in zip(told, fixes):
-        is_only = len(told) == len(outside) == 1
-        other = next((found for found in left if _agrees(found, evidence, is_only)), None)
+    told = _believable(mending.rounds, is_whole=bool(mending.proof))
+    edits = [(one.before, evidence.text) for one, evidence in told if evidence.text]
+    fixes = fixes_for(edits, mending.text if mending.proof else None, source)
+    proof = _proof([fix for fix in fixes if fix], mending.proof, told)
+    for (one, evidence), fix in zip(told, [*fixes, None]):
+        other = next(
+            (f for f in left if _agrees(f, evidence, len(told) == len(outside) == 1)), None
+        )
         if evidence.is_unfinished and other and not other.mistake:
             other = None
-        is_sure = evidence.text is not None or evidence.is_unfinished or evidence.crash
-        if left and not (is_sure or other):  # the two disagree, so say less
+        is_sure = evidence.text or evidence.is_certain or evidence.crash
+        if left and not (is_sure or other or findings):  # the two disagree, so say less
             evidence, other = replace(evidence, line=None, sentences=[]), left[0]
         left = [found for found in left if found is not other]
         shows_run = not findings and one.is_ordinary and (evidence.crash or evidence.is_unfinished)
+        finding = _finding(one, evidence, other or _named(one, evidence, len(told)), source)
         printed = evidence.printed if shows_run else None
-        finding = _finding(evidence, other, source)
-        findings.append(replace(finding, fix=fix, proof=proof, traced=one.problem, printed=printed))
+        findings.append(
+            replace(finding, fix=fix, proof=proof, is_whole=bool(mending.proof), printed=printed)
+        )
     if not (mending.proof or any(one.is_unfinished or one.crash for _, one in told)):
         findings += [found for found in left if found.mistake or not findings]
-    return [finding for finding in findings if finding.sentences]
+    return _without_repeats([finding for finding in findings if finding.sentences])
 
 
-def _proof(fixes: Sequence[Fix], cases: Message | None) -> Text:
+def _believable(rounds: Sequence[Round], is_whole: bool) -> list[tuple[Round, Evidence]]:
+    """Without a whole repair, edits count up to the last that clearly made more numbers right."""
+    if is_whole:
+        return [(one, one.edited or one.traced) for one in rounds]
+    clear = [i for i, r in enumerate(rounds, 1) if r.edited and r.edited.is_clear and r.is_ordinary]
+    count = max(clear, default=0)
+    told = [(one, one.edited or one.traced) for one in rounds[:count]]
+    return [*told, *((one, one.traced) for one in rounds[count : count + 1])]
+
+
+def _proof(
+    fixes: Sequence[Fix], cases: Message | None, told: Sequence[tuple[Round, Evidence]]
+) -> Text:
     if not fixes:
         return ""
-    first, last = fixes[0].line, fixes[0].end_line
+    if not cases:
+        last, evidence = told[-1]
+        if evidence.text or not last.is_ordinary or last.traced.passes_simpler:
+            return Message("A change mends only part of it: it is then right on ordinary inputs")
+        if names := Joined(names for names, _ in evidence.right_so_far):
+            return Message("A change mends only part of it: {names} are then right", names=names)
+        return Message("A change mends only part of it")
+    first, end = fixes[0].line, fixes[0].end_line
     if len(fixes) > 1:
-        return Message("A change to these lines passes {cases}", cases=cases)
-    if first == last:
+        return Message("A change to {count} places passes {cases}", count=len(fixes), cases=cases)
+    if first == end:
         return Message("A change to this line alone passes {cases}", cases=cases)
     return Message(
-        "A change to lines {first} to {last} passes {cases}", first=first, last=last, cases=cases
+        "A change to lines {first} to {last} passes {cases}", first=first, last=end, cases=cases
     )
-
-
-def _believable(rounds: Sequence[Round]) -> list[tuple[Round, Evidence]]:
-    """Without a whole repair, an edit counts only if it made ordinary problems pass."""
-    told: list[tuple[Round, Evidence]] = []
-    for one in rounds:
-        if not (one.edited and one.edited.mends_problem and one.is_ordinary):
-            says_nothing_new = told and one.traced.line is None and not one.traced.is_unfinished
-            return told if says_nothing_new else [*told, (one, one.traced)]
-        told.append((one, one.edited))
-    return told
 
 
 def _agrees(other: Finding, evidence: Evidence, is_only: bool) -> bool:
@@ -74,7 +86,16 @@ def _agrees(other: Finding, evidence: Evidence, is_only: bool) -> bool:
     return is_scale or not stages <= set(STEP_STAGES)
 
 
-def _finding(evidence: Evidence, other: Finding | None, source: Source) -> Finding:
+def _named(one: Round, evidence: Evidence, count: int) -> Finding | None:
+    """A crash may look like any mistake that crashes, so its stage must agree too."""
+    mistake = one.mistake
+    if not mistake or (evidence.crash and mistake.stage not in evidence.stages):
+        return None
+    said = MATCHES if count == 1 else MATCHES_ALONE
+    return Finding(mistake.stage, [said.filled(what=mistake.what, fix=mistake.fix)], mistake.name)
+
+
+def _finding(one: Round, evidence: Evidence, other: Finding | None, source: Source) -> Finding:
     sentences, stage = list(evidence.sentences), evidence.stages[0]
     if evidence.crash:
         sentences.append(_crash(evidence, source))
@@ -82,18 +103,46 @@ def _finding(evidence: Evidence, other: Finding | None, source: Source) -> Findi
     if other and (other.mistake or not (evidence.mends_problem and evidence.sentences)):
         sentences += other.sentences
         stage = stage if other.stage == "unknown" else other.stage
+    if sentences and not evidence.is_certain:
+        sentences.append(reason(stage, one.problem, one.traced.passes_simpler))
     made = Message("{quantities} ({lines})")
     right = [made.filled(quantities=q, lines=_lines(at, source)) for q, at in evidence.right_so_far]
     finding = Finding(
-        stage, sentences, other.mistake if other else "", right_so_far=Joined(right, Message("; "))
+        stage,
+        [sentence for sentence in sentences if sentence],
+        other.mistake if other else "",
+        right_so_far=Joined(right, Message("; ")),
+        traced=one.problem,
     )
     if evidence.line is None:
         return finding
-    excerpt = Excerpt(
-        source.place(evidence.line), source.lines[evidence.line - 1], evidence.columns
-    )
-    sentences = sentences or [Message("this is where it first goes wrong.")]
-    return replace(finding, sentences=sentences, excerpt=excerpt)
+    code = source.lines[evidence.line - 1]
+    excerpt = Excerpt(source.place(evidence.line), code, _columns(one, evidence, code))
+    return replace(finding, excerpt=excerpt)
+
+
+def _columns(one: Round, evidence: Evidence, code: str) -> Sequence[int]:
+    """In the user's own line, which an earlier edit may have changed before it was traced."""
+    traced = one.before.split("\n")[(evidence.line or 1) - 1] if one.before else code
+    if traced == code:
+        return evidence.columns
+    part = traced[slice(*evidence.columns)]
+    return (code.find(part), code.find(part) + len(part)) if part in code else (0, 0)
+
+
+def _without_repeats(findings: list[Finding]) -> list[Finding]:
+    """One mistake may take two edits of the same words. The first finding holds the fix of both."""
+    kept: list[Finding] = []
+    for finding in findings:
+        if finding.fix or not any(_is_same(finding, earlier) for earlier in kept):
+            kept.append(finding)
+    return kept
+
+
+def _is_same(one: Finding, other: Finding) -> bool:
+    if not (one.excerpt and other.excerpt and one.excerpt.place == other.excerpt.place):
+        return False
+    return one.stage == other.stage and one.mistake in ("", other.mistake)
 
 
 def _crash(evidence: Evidence, source: Source) -> Message:

@@ -61,7 +61,8 @@ def diagnose(
         runner = runner or stack.enter_context(open_runner(submission, limits))
         worker = stack.enter_context(_in_worker(runner, submission, limits, failure))
         tolerance = Tolerance(decimals=failure.key.tolerance.decimals)
-        diagnosis = _Diagnosis(Subject(worker or runner, seconds, tolerance), worker, trials)
+        subject = Subject(worker or runner, seconds, tolerance)
+        diagnosis = _Diagnosis(subject, worker and Mending(subject, worker, trials, fix), trials)
         try:
             diagnosis.examine(failure, runner)
         except OutOfTime:
@@ -75,9 +76,8 @@ def diagnose(
 class _Diagnosis:
     """Each step leaves what it has found, in case time runs out in the next."""
 
-    def __init__(self, subject: Subject, worker: Runner | None, trials: Sequence[Trial]) -> None:
-        self.subject, self.trials = subject, trials
-        self.mending = worker and Mending(subject, worker, trials)
+    def __init__(self, subject: Subject, mending: Mending | None, trials: Sequence[Trial]) -> None:
+        self.subject, self.mending, self.trials = subject, mending, trials
         self.outside: list[Finding] = []  # from the answers alone
         self.near_miss: Finding | None = None
         self.trait: Text = ""
@@ -118,9 +118,9 @@ class _Diagnosis:
     def _examine_answers(self, failure: Trial) -> None:
         subject, mending = self.subject, self.mending
         ordinary, tried = subject.run(ORDINARY), known.evidence(subject, failure.problem)
-        self.outside = known.mistakes(subject, tried, 1)
-        is_one_slip = mending and mending.proof and len(mending.rounds) == 1
-        if not (self.outside or is_one_slip) and is_small(ordinary.problem):
+        is_mended = mending and mending.proof
+        self.outside = [] if is_mended else known.mistakes(subject, tried, 1)
+        if not (self.outside or is_mended) and is_small(ordinary.problem):
             # The judge's own problems come first, so that no hint depends on the chosen cases.
             own = next((t for t in (ordinary, *tried) if t.verdict.is_wrong), failure)
             self.outside = known.mistakes(subject, tried, 2) or probes.locate(subject, own)
@@ -137,7 +137,10 @@ class _Diagnosis:
     def findings(self) -> list[Finding]:
         found = composed(self.mending, self.outside) if self.mending else self.outside
         if miss := self.near_miss:  # the flag is all that there is to say
-            found = [replace(found[0], stage=miss.stage, sentences=miss.sentences), *found[1:]]
+            found = [
+                replace(found[0], stage=miss.stage, sentences=miss.sentences, mistake=miss.mistake),
+                *found[1:],
+            ]
         only = [Message("It fails only {when}.", when=self.trait)] if self.trait else []
         if more := [*only, *self.remarks]:
             first, *rest = found or [Finding("unknown", [NO_EVIDENCE])]

@@ -10,7 +10,7 @@ from functools import cache
 from itertools import combinations, permutations, product
 
 from ..source.entry import METHOD
-from .code import Code, grouped, variable
+from .code import Code, grouped, own_nodes, variable
 from .recording import Kind
 
 Options = Iterator[tuple[float, str]]
@@ -49,6 +49,7 @@ class Editor:
         self.numbers = [name for name, kind in scope.items() if kind.is_numbers]
         self.helpers = [n.name for n in code.nodes if isinstance(n, ast.FunctionDef)]
         self.helpers = [h if h in scope else f"self.{h}" for h in self.helpers if "__" not in h]
+        self.helpers += [name for name in self._named("Linear") if name not in self.helpers]
         self.helpers = [h for h in self.helpers if h.split(".")[-1] not in ("forward", METHOD)][:8]
 
     def _named(self, *types: str) -> list[str]:
@@ -204,8 +205,10 @@ class Editor:
 
     def _expr(self, node: ast.Expr) -> Options:
         yield 2.5, f"return {self.code.of(node)}"
-        if name := next(filter(None, map(variable, ast.walk(node.value))), ""):
-            yield 2, f"{name} = {self.code.of(node)}"  # a result that was thrown away
+        kind = self.kinds.get(node.value, UNKNOWN)
+        for name in [name for name in map(variable, own_nodes(node)) if name in self.numbers][:2]:
+            if kind.is_numbers:  # a result that was thrown away
+                yield 0, f"{name} = {self.code.of(node)}"
 
     def _tuple(self, node: ast.Tuple) -> Options:
         yield from ((1.2, self._swapped(node, *pair)) for pair in combinations(node.elts[:5], 2))
@@ -238,6 +241,7 @@ class Editor:
             yield 3 if is_odd else 1.2, self._swapped(node, *pair)
         for kept in [base] if base and is_method else node.args[:3]:
             yield 1.8, self._own(kept)
+        operands = [base, *node.args] if is_method else node.args
         listed = [self.code.of(given) for given in (*node.args, *node.keywords)]
 
         def called(*arguments: str) -> str:
@@ -249,7 +253,11 @@ class Editor:
         if name in REDUCTIONS:
             yield 1, called(*listed, f"{keep}=True")
             yield 1.2, called(*listed, f"{axis}=-1")
-            yield 1.3, called(*listed, f"{axis}=-1", f"{keep}=True")
+            data = listed[: 0 if is_method else 1]
+            yield 1.4, called(*data, f"{axis}=-1", f"{keep}=True")
+        if name == "dropout" and "self.training" in self.scope:
+            others = [given for given in listed if not given.startswith("training")][:2]
+            yield 0.5, called(*others, "training=self.training")
         if variable(node.func) in ("max", "sum") and len(node.args) == 1 and self._named("array"):
             yield 1, f"{self._own(node.args[0])}.{name}(axis=-1, keepdims=True)"
         if name in JOINS or name in self.helpers:
@@ -260,9 +268,15 @@ class Editor:
             yield from ((1.5, called(n, f"{n} + {listed[0]}", *listed[1:])) for n in self.ints)
         if base and name in ("repeat", "tile"):
             yield from self._repeated_in_place(node, base, bool(is_method))
+        if name in ("triu", "tril") and len(operands) == 1 and not node.keywords:
+            diagonal = "diagonal" if self._named("tensor") else "k"
+            yield from ((1, called(*listed, f"{diagonal}={n}")) for n in (1, -1))
+        term = getattr(node.args[0], "elt", None) if name == "sum" and node.args else None
+        if isinstance(term, ast.BinOp) and _sign(term) == "+":  # a bias, added to every term
+            without = self._with(node, (term, self.code.of(term.left)))
+            yield 1.5, grouped(f"{without} + {self.code.of(term.right)}")
         if name == "squeeze":
             yield 1.3, called(*listed, "0")
-        operands = [base, *node.args] if is_method else node.args
         if name == "dot" and len(operands) == 2:
             yield 1.1, grouped(" @ ".join(self._own(one) for one in operands if one))
         if base and name in ("transpose", "permute", "swapaxes", "t"):
@@ -290,6 +304,8 @@ class Editor:
         if kind.type in ("int", "float"):
             yield 1.8, self.root(self.code.of(node))
             yield 2.5, grouped(f"-{own}")
+        if kind.type == "float" and "self.training" in self.scope:
+            yield 2, grouped(f"{own} if self.training else 0.0")
         if kind.type == "int":
             yield from ((2, grouped(f"{own} {sign} 1")) for sign in "+-")
             for sign, other in product(("//", "*", "+", "-"), self.ints):

@@ -33,8 +33,9 @@ class Finding:
     sentences: Sequence[Text]
     mistake: str = ""  # its name in the catalogue
     excerpt: Excerpt | None = None
-    fix: Fix | None = None  # it has passed the cases, together with those of the other findings
-    proof: Text = ""  # what the repair has passed
+    fix: Fix | None = None  # it goes together with those of the other findings
+    proof: Text = ""  # what they have passed, or how far they get
+    is_whole: bool = False  # they mend everything
     right_so_far: Text = ""
     traced: Problem | None = None
     printed: str | None = None  # where the traced run says more than a case
@@ -52,6 +53,10 @@ class Evidence:
     crash: Text
     crash_line: int | None
     printed: str
+    passes_simpler: bool = False  # an ordinary problem, or one with a feature less
     is_unfinished: bool = False
-    text: str | None = None  # the whole source, with an edit
+    is_certain: bool = False  # its sentences need no support, and no reason after them
+    text: str = ""  # the whole source, with an edit
     mends_problem: bool = False  # with that edit, the traced problem passes
+    is_clear: bool = False  # or at least a quantity that was missing is computed
+    changes_form: bool = False  # the way to call it must be worked out again

@@ -19,6 +19,7 @@ from ..messages import Message, Text, term
 # A root taken in float32 moves numbers by 1e-7, and an epsilon in the softmax's sum by 1e-8.
 CLOSE, NEAR, NEAR_IN_FLOAT32 = 3e-8, 2e-6, 2e-5
 HIDDEN = -5e3  # a score below this, under a mask, was hidden on purpose
+CHANCE = 2  # this many numbers of a quantity may be met by accident
 AXES = "qbhtk"  # an index: the quantity, the sequence, the head, the row, the column in the head
 
 
@@ -113,6 +114,14 @@ def _quantities(p: Problem) -> Iterator[tuple[Quantity, Array]]:
     yield _within("output", Message("one head's share of H {W_O}")), t.heads @ by_head
 
 
+def hides(scores: Array | None, problem: Problem) -> bool:
+    """Whether they are hidden just where the problem hides keys, and it hides some."""
+    visible = problem.visible()
+    if visible is None or scores is None or scores.shape[-2:] != visible.shape or visible.all():
+        return False
+    return bool(((scores > HIDDEN) == visible).all(axis=(-2, -1)).any())
+
+
 class Fingerprints:
     def __init__(self, p: Problem) -> None:
         self.problem, self.near = p, NEAR_IN_FLOAT32 if p.float32 else NEAR
@@ -136,6 +145,7 @@ class Fingerprints:
         mantissa, exponent = np.frexp(flat[usable])
         _, first = np.unique(np.ldexp(mantissa.round(10), exponent), return_index=True)
         self._numbers, self._indices = flat[usable][first], np.vstack(indices)[usable][first]
+        self._counts = np.bincount(self._indices[:, 0], minlength=len(self.quantities))
 
     def find(self, numbers: Array, together: bool = True) -> Array:
         """For each number its row in the table, or -1."""
@@ -154,7 +164,14 @@ class Fingerprints:
 
     def count(self, quantity: Quantity) -> int:
         """0 for one that the form makes equal to another, as O is to H with no output layer."""
-        return int((self._indices[:, 0] == self.quantities.index(quantity)).sum())
+        return int(self._counts[self.quantities.index(quantity)])
+
+    def shares(self, rows: Array) -> dict[Quantity, float]:
+        """How much of each quantity these rows hold, where that is more than chance would give."""
+        counts = np.bincount(self._indices[np.unique(rows[rows >= 0]), 0])
+        return {
+            self.quantities[i]: counts[i] / self._counts[i] for i in np.flatnonzero(counts > CHANCE)
+        }
 
     def read(self, numbers: Array | None) -> Reading | None:
         """What an array holds, if nearly all of it is known."""

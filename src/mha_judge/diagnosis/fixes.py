@@ -10,14 +10,18 @@ from .code import NEW_LINE
 from .finding import Fix
 
 
-def fixes_for(edited: Sequence[str], source: Source) -> list[Fix | None]:
-    """A fix for each text in turn, or None for all if one of them cannot be pasted.
+def fixes_for(
+    edits: Sequence[tuple[str, str]], final: str | None, source: Source
+) -> list[Fix | None]:
+    """A fix for each text before and after an edit, or None for all if one cannot be pasted.
 
-    Edits keep the numbering of the lines. Those that overlap make one fix, the first's.
+    Edits keep the numbering of the lines. Those that overlap make one fix, the first's. `final` is
+    the text that was tested, if it is not the last edit's.
     """
-    texts = [source.lines, *(text.split("\n") for text in edited)]
-    spans = _joined([_changed(before, after) for before, after in zip(texts, texts[1:])])
-    fixes = [_fix(span, texts[-1], source) if span else None for span in spans]
+    spans = _joined([_changed(before.split("\n"), after.split("\n")) for before, after in edits])
+    fixes = [
+        _fix(span, (final or edits[-1][1]).split("\n"), source) if span else None for span in spans
+    ]
     if any(span and not fix for span, fix in zip(spans, fixes)):
         return [None] * len(fixes)
     return fixes

@@ -5,17 +5,20 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..attention.answer import Tolerance, model_key
 from ..attention.forward import Stage
 from ..attention.problem import NAMES, Problem
-from ..binding.guards import confined
+from ..binding.form import Form
+from ..binding.guards import confined, untraced
 from ..binding.loading import Loaded
 from ..messages import Message, Text
+from ..run.outcome import Outcome
 from .code import variable
 from .finding import Evidence
 from .fingerprints import Fingerprints, O
+from .keeping import unasked_feature
 from .narration import Contrast, Narrator, next_step, right_so_far
 from .recording import Rerunner, Run
 from .repair import Repair, Search
@@ -23,38 +26,57 @@ from .subject import are_alike
 from .trace import Trace
 
 
-def investigate(
-    loaded: Loaded, problems: Sequence[Problem], tolerance: Tolerance, scratch: str | None
-) -> list[Evidence] | None:
-    """What the trace alone shows and then, if an edit helps, what that shows.
+class Task(NamedTuple):
+    text: str  # the source, with the edits so far
+    problems: Sequence[Problem]  # the first fails; a repair must pass the second, and break none
+    tolerance: Tolerance
+    scratch: str  # the folder that edited code is confined to
+    calls: float  # that the search may make
 
-    The first problem fails. A repair must also pass the second, and break none of the others.
-    Edits are confined to the folder `scratch`, and without one none is tried.
-    """
-    rerunner, (failing, _, ordinary, *_) = Rerunner(loaded), problems
-    text, key = rerunner.source.text, model_key(failing, tolerance)
-    untraced = rerunner.run(text, failing)
-    if untraced.passes(key):  # it fails only under a stricter --atol, say
+
+def investigate(loaded: Loaded, task: Task) -> tuple[Evidence, Evidence | None, float] | None:
+    """What the trace alone shows, what an edit that helps shows, and the calls that are left."""
+    rerunner, is_edited = Rerunner(loaded), task.text != loaded.script.source.text
+    with confined(task.scratch if is_edited else None), untraced():
+        if not (trace := _trace(rerunner, task)):
+            return None
+    if unasked := unasked_feature(trace):
+        step, advice = unasked
+        node = trace.telling_step(step).node
+        return _evidence(trace, ["scores"], node, advice, is_certain=True), None, task.calls
+    is_empty = _gives_nothing(trace.run) and not trace.empty_call
+    if is_empty or _gives_a_stage(trace):
+        traced = _unfinished(trace, loaded.binding.form.is_projected)
+    else:
+        traced = _traced(trace, loaded.binding.form)
+    if loaded.binding.is_blind and trace.made:  # its numbers mean nothing, and its sizes little
+        traced = replace(traced, line=None, sentences=[], stages=["unknown"])
+    is_only_unfinished = is_empty and O not in trace.reached and not trace.noticed
+    if task.calls <= 0 or is_only_unfinished:
+        return traced, None, task.calls
+    with confined(task.scratch), untraced():
+        search = Search(rerunner, trace, task.problems, task.tolerance, task.calls)
+        repair = search.best()
+        return traced, repair and _repaired(rerunner, trace, repair), search.calls
+
+
+def _trace(rerunner: Rerunner, task: Task) -> Trace | None:
+    text, (failing, _, ordinary, *_) = task.text, task.problems
+    plain = rerunner.run(text, failing)
+    if plain.passes(model_key(failing, task.tolerance)):  # it fails only under --atol, say
         return None
     usual = set[int]()  # the statements that run on simpler problems which pass
-    for simpler in (ordinary, *loaded.binding.form.with_one_feature_less(failing)):
-        if rerunner.run(text, simpler).passes(model_key(simpler, tolerance)):
+    for simpler in (ordinary, *rerunner.loaded.binding.form.with_one_feature_less(failing)):
+        if rerunner.run(text, simpler).passes(model_key(simpler, task.tolerance)):
             recording, _ = rerunner.record(text, simpler)
             usual |= {recording.code.statement(node).lineno for node in recording.samples}
     trace = Trace(*rerunner.record(text, failing), Fingerprints(failing), usual)
-    if not are_alike(trace.run.outcome, untraced.outcome):  # as under numba, which reads the code
-        return None
-    if _gives_nothing(trace.run) or _gives_a_stage(trace):
-        found = [_unfinished(trace, loaded.binding.form.is_projected)]
-    else:
-        found = [_traced(trace)]
-    if loaded.binding.is_blind and trace.made:  # its numbers mean nothing, and its sizes little
-        found = [replace(found[0], line=None, sentences=[], stages=["unknown"])]
-    if scratch and not (_gives_nothing(trace.run) and O not in trace.reached):
-        with confined(scratch):
-            if repair := Search(rerunner, trace, problems, tolerance).best():
-                found.append(_repaired(rerunner, trace, repair))
-    return found
+    # They differ under numba, say, which reads the code.
+    return trace if are_alike(trace.run.outcome, plain.outcome) else None
+
+
+def outcome_with(loaded: Loaded, text: str, problem: Problem) -> Outcome:
+    return Rerunner(loaded).run(text, problem).outcome
 
 
 def stale_read(loaded: Loaded, earlier: Problem, later: Problem) -> Evidence | None:
@@ -94,16 +116,32 @@ def _unfinished(trace: Trace, is_projected: bool) -> Evidence:
     fault = next(filter(trace.is_scrambled, trace.last_steps), None) or trace.unknown
     if fault and trace.stage_of(fault) == stage != "softmax":
         sentences = Narrator(trace).symptom(fault), Message("It is also unfinished.")
-        return _evidence(trace, [stage], fault.node, *sentences, is_unfinished=True, crash="")
+        return _evidence(
+            trace, [stage], fault.node, *sentences, is_unfinished=True, is_certain=True, crash=""
+        )
     said = Message("it computes nothing yet. To begin: {todo}.", todo=todo)
     if trace.made or (is_projected and stage != "split"):
         said = Message("it is unfinished. Next: {todo}.", todo=todo)
     so_far = right_so_far(trace, None, None)
-    return _evidence(trace, [stage], None, said, is_unfinished=True, crash="", right_so_far=so_far)
+    return _evidence(
+        trace,
+        [stage],
+        None,
+        said,
+        is_unfinished=True,
+        is_certain=True,
+        crash="",
+        right_so_far=so_far,
+    )
 
 
-def _traced(trace: Trace) -> Evidence:
+def _traced(trace: Trace, form: Form) -> Evidence:
     fault, noticed = trace.fault, trace.noticed
+    if fault and trace.empty_call and not trace.unknown:
+        return _evidence(trace, [trace.stage_of(fault)], fault.node, Narrator(trace).symptom(fault))
+    if trace.usual and (unread := _unread(trace, form)):
+        said = Message("`{name}` is never read, so it cannot change the answer.", name=unread.arg)
+        return _evidence(trace, ["scores", "unknown"], unread, said)
     is_plain = trace.table.is_telling or noticed in (trace.failure, trace.unusual)
     if not (fault and noticed and is_plain):
         for node in trace.code.nodes:  # as in `if mask:`
@@ -122,6 +160,15 @@ def _traced(trace: Trace) -> Evidence:
     return _evidence(trace, stages, fault.node, Narrator(trace).symptom(fault))
 
 
+def _unread(trace: Trace, form: Form) -> ast.arg | None:
+    """A parameter for one of the failing problem's features, which nothing reads."""
+    asked = set(trace.table.problem.features) - set(form.always)
+    names = [n for one in form.coverage.values() if asked & {*one.features} for n in one.parameters]
+    read = set(map(variable, trace.code.nodes))
+    parameters = (node for node in trace.code.nodes if isinstance(node, ast.arg))
+    return next((one for one in parameters if one.arg in names and one.arg not in read), None)
+
+
 def _repaired(rerunner: Rerunner, trace: Trace, repair: Repair) -> Evidence:
     edit, text = repair.edit, repair.edit.applied(trace.code)
     contrast = Contrast(
@@ -134,11 +181,16 @@ def _repaired(rerunner: Rerunner, trace: Trace, repair: Repair) -> Evidence:
     elif isinstance(edit.node, ast.If):
         said = Message("this `elif` is skipped when the branch above it runs, but both are needed.")
         stages = [] if trace.table.problem.visible() is None else ["scores"]
-    elif not stages and trace.noticed:  # a size, say, which shows where it is used
-        used_in = contrast.after.stages_at(trace.code.statement(trace.noticed.node).lineno)
-        moves = [stage for stage in used_in if stage in ("split", "merge")]
-        stages = [*moves, *used_in, trace.stage_of(trace.noticed), "unknown"]
-    return _evidence(trace, stages, node, said, text=text, mends_problem=repair.mends_problem)
+    evidence = _evidence(trace, stages, node, said, text=text)
+    # A crash that is still there belongs to a later mistake.
+    is_its_crash = str(contrast.after.run.crash) != str(trace.run.crash)
+    return replace(
+        evidence,
+        crash=evidence.crash if is_its_crash else "",
+        mends_problem=repair.mends_problem,
+        is_clear=repair.is_clear,
+        changes_form=rerunner.loaded.binding.is_blind,
+    )
 
 
 def _evidence(
@@ -157,5 +209,6 @@ def _evidence(
         crash=Narrator(trace).crash(),
         crash_line=trace.crash_line,
         printed=trace.run.printed,
+        passes_simpler=bool(trace.usual),
     )
     return replace(evidence, **more)

@@ -64,27 +64,32 @@ def possible(form: Form, trials: Sequence[Trial]) -> list[Mistake]:
     ]
 
 
-def mistakes(subject: Subject, trials: Sequence[Trial], count: int) -> list[Finding]:
+def fitting(subject: Subject, trials: Sequence[Trial], count: int) -> Sequence[Mistake]:
     """The first `count` mistakes that together reproduce every trial, passed or failed."""
-    failures = sum(trial.verdict.is_wrong for trial in trials)
+    failures = [trial for trial in trials if trial.verdict.is_wrong]
+    ordered = [*failures[:1], *trials]  # most guesses end at the first failure
 
     def fit(chosen: Sequence[Mistake]) -> bool:
         subject.seconds_left()
-        return all(_reproduces(chosen, trial) for trial in trials)
+        return all(_reproduces(chosen, trial) for trial in ordered)
 
+    catalogue = possible(subject.form, trials) if len(failures) >= SEVERAL else []
+    for chosen in combinations(catalogue, count):
+        if fit(chosen) and not any(map(fit, combinations(chosen, count - 1))):  # each is needed
+            return chosen
+    return []
+
+
+def mistakes(subject: Subject, trials: Sequence[Trial], count: int) -> list[Finding]:
     said = Message("your output matches {what} (on all {failures} failing inputs tried); {fix}.")
     if count > 1:
         said = Message(
             "your output matches {what} (one of {count} mistakes that together fit on all "
             "{failures} failing inputs tried); {fix}."
         )
-    said = said.filled(count=count, failures=failures)
-    for chosen in (
-        combinations(possible(subject.form, trials), count) if failures >= SEVERAL else ()
-    ):
-        if fit(chosen) and not any(map(fit, combinations(chosen, count - 1))):  # each is needed
-            return [Finding(m.stage, [said.filled(what=m.what, fix=m.fix)], m.name) for m in chosen]
-    return []
+    said = said.filled(count=count, failures=sum(trial.verdict.is_wrong for trial in trials))
+    chosen = fitting(subject, trials, count)
+    return [Finding(m.stage, [said.filled(what=m.what, fix=m.fix)], m.name) for m in chosen]
 
 
 def _reproduces(mistakes: Sequence[Mistake], trial: Trial) -> bool:

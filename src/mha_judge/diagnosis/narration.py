@@ -16,7 +16,23 @@ from ..attention.problem import Problem
 from ..messages import Joined, Message, Text
 from ..run.crashes import advice
 from .code import Edit, variable
-from .fingerprints import MILESTONES, PRODUCTS, SCORES, UNBIASED, WEIGHTS, H, K, O, Q, Quantity, V
+from .fingerprints import (
+    BARE_SCORES,
+    HIDDEN,
+    MILESTONES,
+    PRODUCTS,
+    SCORES,
+    UNBIASED,
+    WEIGHTS,
+    H,
+    K,
+    O,
+    Q,
+    Quantity,
+    V,
+    X,
+    hides,
+)
 from .recording import Step, kind_of
 from .trace import Trace
 
@@ -96,13 +112,16 @@ class Narrator:
     def symptom(self, step: Step) -> Text:
         """What is wrong with a step, from this run alone."""
         trace, code = self.trace, self.quoted(step)
+        if plain := self.plain_slip(step.node):
+            return plain
         if step.index < 0:
             return ""
         if step.is_broken:
             return Message("{code} gives NaN or infinity.", code=code)
         if step is trace.unusual:
             return Message(
-                "{code} runs on this input, and not on an ordinary one that passes.", code=code
+                "the answer is right as long as {code} does not run, and wrong when it does.",
+                code=code,
             )
         content, reading = self.content(step), trace.reading(step)
         lacks_bias = content and reading and reading.quantities[0] in [UNBIASED[x] for x in "QKV"]
@@ -112,17 +131,37 @@ class Narrator:
             said = Message("with this {code}, {symptom}", symptom=self.symptom(trace.scramble))
         elif content and trace.is_scrambled(step):
             said = Message(
-                "{code} is {form}. It holds {content}, but not laid out as attention needs."
+                "{code} is {form}. It holds {content}, but numbers of different tokens or heads "
+                "are mixed up."
             )
         elif content:
             said = Message("{code} is {form}. It holds {content}.")
         elif given := self._given_to(step):
             said = Message(
-                "from {given}, {code} makes numbers that are no part of attention.", given=given
+                "{code} is given the right numbers ({given}), but computes wrong ones from them.",
+                given=given,
             )
         else:
-            said = Message("{code} makes numbers that are no part of attention.")
+            said = Message("{code} is the first value with wrong numbers in it.")
         return said.filled(code=code, content=content, form=self.form(step))
+
+    def plain_slip(self, node: ast.AST) -> Text:
+        """The slip in this node's statement, if it is of a kind that needs no numbers to tell."""
+        trace, statement = self.trace, self.trace.code.statement(node)
+        call, last, dropped = trace.empty_call, trace.forgotten_return, trace.discarded
+        if last and trace.code.statement(last.node) is statement:
+            said = Message("`{name}` ends here without `return`, so its caller gets None.")
+            return said.filled(name=getattr(trace.code.function(last.node), "name", ""))
+        if call and trace.code.statement(call.node) is statement:
+            said = Message("{code} returns None, and that is then used in place of numbers.")
+            return said.filled(code=self.quoted(call))
+        if dropped and trace.code.statement(dropped.node) is statement:
+            said = Message(
+                "the result of {code} is thrown away: it makes a new value, and changes no old one."
+            )
+            called = getattr(getattr(dropped.node, "func", None), "attr", "")
+            return said.filled(code=f"`{called}`" if called else self.quoted(dropped))
+        return ""
 
     def _given_to(self, step: Step) -> Text:
         contents = list(map(self.content, self.trace.recording.operands(step)))
@@ -187,10 +226,23 @@ class Contrast:
         for _, new in [pair for pair in self.of_data if not variable(pair[1].node)][:1]:
             reading, own = self.after.reading(new), self.after.stage_of(new)
             if reading and new not in self.after.made and self._only_moves(new):
-                own = reading.quantities[0].moved_in or own
+                first = reading.quantities[0]
+                own = own if first.made_in == "unknown" else _moved_in(first) or own
             # To transpose K is part of the product.
             stages.insert(0, "scores" if own == "split" and "scores" in stages else own)
-        return [stage for stage in stages if stage != "unknown"]
+        return [stage for stage in stages if stage != "unknown"] or self._stages_of_use()
+
+    def _stages_of_use(self) -> list[Stage]:
+        """For an edit of a size or a mask: those of the first data that it changes."""
+        old = {_identity(step) for step in self.before.steps}
+        for step in self.after.steps:
+            if self.after.has_data(step) and _identity(step) not in old:
+                reading = None if step in self.after.made else self.after.reading(step)
+                moved_in = reading and _moved_in(reading.quantities[0])
+                line = self.after.code.statement(step.node).lineno
+                own = moved_in or self.after.stage_of(step)
+                return [own, *self.after.stages_at(line), "unknown"]
+        return []
 
     def _only_moves(self, step: Step) -> bool:
         """Its numbers were there before the edit too, so the edit is about their places."""
@@ -198,13 +250,19 @@ class Contrast:
 
     def told(self) -> tuple[ast.AST, Text]:
         """The node to point at, and what to say of it."""
+        if plain := self.old.plain_slip(self.edit.node):
+            return self.edit.node, plain
         for old, new in self.of_data or self.pairs[::-1]:
             if difference := self._difference(old, new):
                 said = Joined(
                     [difference.filled(code=self.old.quoted(old)), self._surprise(old)], " "
                 )
                 return self.edit.node if "\n" in self.before.code.of(old.node) else old.node, said
-        return self.edit.node, ""
+        node = self.edit.node
+        if isinstance(node, ast.stmt) and not self.edit.changes[0].text.strip():
+            return node, Message("this line should not be there: the answer is right without it.")
+        code = self.old.quoted(Step(node, None, 0))
+        return node, Message("{code} gives the next step the wrong value.", code=code)
 
     def _difference(self, old: Step, new: Step) -> Message | None:
         needed, wanted = self.new.form(new), self.new.content(new)
@@ -220,7 +278,11 @@ class Contrast:
         elif form != needed and needed is not ONE_NUMBER:
             said = Message("{code} is {form}; it should be {needed}.")
         elif not wanted:
-            return None
+            return None if self.after.has_data(new) else _first_difference(old, new)
+        elif hides(new.numbers, self.after.table.problem) and (
+            first := _first_difference(old, new)
+        ):
+            return first
         elif not content and old.is_broken:
             said = Message("{code} should hold {wanted}, but has NaN or infinity.")
         elif not content:
@@ -239,6 +301,31 @@ class Contrast:
             return Message("A reshape keeps the numbers in the order that they were in.")
         facts = (fact for code, least, fact in SURPRISES if re.search(code, text) and axes >= least)
         return next(facts, "")
+
+
+def _moved_in(quantity: Quantity) -> Stage | None:
+    """The stage of a step that only takes, moves or hides some of its numbers."""
+    if quantity in (SCORES, BARE_SCORES):
+        return "scores"
+    is_input_layer = quantity.made_in == "unknown" and quantity.used_in == "projection"
+    return "split" if is_input_layer and quantity is not X else quantity.moved_in
+
+
+def _identity(step: Step) -> object:
+    return None if step.numbers is None else (step.numbers.shape, step.numbers.tobytes())
+
+
+def _first_difference(old: Step, new: Step) -> Message | None:
+    """Of two masks, tables or masked scores."""
+    if old.numbers is None or new.numbers is None or old.numbers.shape != new.numbers.shape:
+        return None
+    hidden_in_one = (old.numbers > HIDDEN) != (new.numbers > HIDDEN)
+    differs = hidden_in_one if hidden_in_one.any() else old.numbers != new.numbers
+    at = tuple(np.argwhere(differs)[0].tolist())
+    is_bool = "bool" in str(getattr(old.value, "dtype", ""))
+    got, wanted = (bool(s.numbers[at]) if is_bool else f"{s.numbers[at]:.4g}" for s in (old, new))
+    said = Message("{code} has {got} at {place}, where it should have {wanted}.")
+    return said.filled(got=got, wanted=wanted, place=list(at))
 
 
 def _alike(one: Step, other: Step) -> bool:

@@ -27,6 +27,7 @@ import numpy as np
 from ..attention.answer import Key
 from ..attention.problem import Array, Problem
 from ..binding.call import numbers_of, reseed
+from ..binding.guards import traced_again
 from ..binding.loading import Loaded
 from ..run.outcome import PRINT_CAP, Outcome, Verdict
 from .code import Code, part
@@ -85,7 +86,8 @@ class Recording:
     def instrumented(self, spans: Sequence[range]) -> Iterator[ast.Module]:
         copies = [ast.parse(part(self.code.lines, span)) for span in spans]
         nodes = (node for tree in copies for node in ast.walk(tree))
-        wrapper = _Wrapper({node: site for site, node in enumerate(nodes)})
+        expressions = {node for tree in copies for node in watched(tree)}
+        wrapper = _Wrapper({node: site for site, node in enumerate(nodes)}, expressions)
         return (ast.fix_missing_locations(wrapper.visit(tree)) for tree in copies)
 
     def begin(self, site: int) -> int:
@@ -152,20 +154,26 @@ def _variables(frame: Any) -> Mapping[str, Any]:
     return {name: value for name, value in found.items() if name[0] != "." and "__" not in name}
 
 
+def watched(node: ast.AST, is_called: bool = False) -> Iterator[ast.AST]:
+    """The expressions within it whose values can be noted, by a call around each."""
+    if isinstance(node, ast.JoinedStr) or type(node).__name__ == "MatchValue":
+        return
+    is_read = isinstance(getattr(node, "ctx", ast.Load()), ast.Load)
+    if isinstance(node, WATCHED) and is_read and not is_called:
+        yield node
+    for child in ast.iter_child_nodes(node):
+        yield from watched(child, child is getattr(node, "func", None))
+
+
 class _Wrapper(ast.NodeTransformer):
-    def __init__(self, sites: Mapping[ast.AST, int]) -> None:
-        self.sites, self.called = sites, set[ast.AST]()
+    def __init__(self, sites: Mapping[ast.AST, int], expressions: set[ast.AST]) -> None:
+        self.sites, self.expressions = sites, expressions
 
     def visit(self, node: ast.AST) -> Any:
-        if isinstance(node, ast.JoinedStr) or type(node).__name__ == "MatchValue":
-            return node
-        if isinstance(node, ast.Call):
-            self.called.add(node.func)
         if isinstance(node, (ast.Assign, ast.AugAssign)):
             return self._assignment(node)
         self.generic_visit(node)
-        is_read = isinstance(getattr(node, "ctx", ast.Load()), ast.Load)
-        if isinstance(node, WATCHED) and is_read and node not in self.called:
+        if node in self.expressions:
             return self._hook("__end__", node, self._hook("__begin__", node), node)
         return node
 
@@ -211,7 +219,8 @@ class Rerunner:
         self.loaded, self.source, self.spans = loaded, loaded.script.source, loaded.spans()
         self._compiled = lru_cache(2 * len(self.spans))(self._compile)
 
-    def run(self, text: str, p: Problem) -> Run:
+    def run(self, text: str, p: Problem, seed: int = 0, **hooks: Callable[..., Any]) -> Run:
+        """`hooks` are functions that the text may call."""
         lines, turns = text.split("\n"), count()
         most = SPARE_TURNS + 40 * p.X.size * (p.T + p.d_model)
 
@@ -224,8 +233,8 @@ class Rerunner:
             codes = [self._compiled(part(lines, span)) for span in self.spans]
         except (SyntaxError, ValueError) as error:
             return Run(Outcome(Verdict.CE), crash=error)
-        with _hooks(__turn__=turn):
-            return self._call(codes, p)
+        with _hooks(__turn__=turn, **hooks):
+            return self._call(codes, p, seed=seed)
 
     def record(self, text: str, *problems: Problem) -> tuple[Recording, Run]:
         """Several problems are run in turn, on one set of definitions."""
@@ -239,14 +248,14 @@ class Rerunner:
             warnings.simplefilter("ignore")
             return self.loaded.script.compile(TURN.sub(r"\g<0> __turn__() and ", text))
 
-    def _call(self, codes: list[CodeType], *problems: Problem) -> Run:
+    def _call(self, codes: list[CodeType], *problems: Problem, seed: int = 0) -> Run:
         printed = _Printed()
         with redirect_stdout(printed), redirect_stderr(printed), warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            reseed()
+            reseed(seed)
             try:
-                loaded = self.loaded.redefined(codes)
-                with np.errstate(all="ignore"):
+                with traced_again(), np.errstate(all="ignore"):
+                    loaded = self.loaded.redefined(codes)
                     *_, (answer, result, crash) = map(loaded.call, problems)
             except (Exception, TooLong) as error:  # after an edit, it may no longer fit its binding
                 crash = error

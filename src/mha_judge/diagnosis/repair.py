@@ -1,99 +1,110 @@
-"""Trying edits until one passes. That proves where the fault is.
+"""Trying edits until one passes, or gets further. That proves where the fault is.
 
 Each statement that ran gets a distance from the traced fault, and each small change that a person
 might make to it gets a cost (candidates.py, edits.py). The edits are tried, cheapest first, on the
 failing problem, and one that passes is then held against the other telling problems.
 
-An edit that mends only some of those is kept in case none does better. One that adds something may
-make up for a slip elsewhere, so plain edits on other lines get their turn too. If no edit passes,
-there may be several mistakes: the edit that gets most numbers right is returned, and mending.py
-searches again from there. Only text that passes every case is ever shown.
+With several mistakes no edit passes, but the one that mends the first makes more of the right
+numbers (progress.py). The search looks a little further for a better one, and mending.py then
+starts it again from there.
+
+An edit may only make up for a slip elsewhere, so plainer ones on other lines get their turn too.
+One that switches a feature off is never taken (keeping.py).
 """
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
 from ..attention.answer import Tolerance, model_key
 from ..attention.problem import Problem
-from ..run.outcome import Verdict
 from .candidates import Candidates
-from .code import Edit
-from .recording import Rerunner, Run
+from .code import Edit, stored_names
+from .keeping import switches_off
+from .progress import Gauge
+from .recording import Rerunner
 from .trace import Trace
 
 # Budgets are counts, so that a busy machine finds what a quiet one does.
-EDITS, TRACED_EDITS = 2000, 80
-STEPS = 20_000_000  # of all tried edits together, so a problem that takes long gets fewer
-AFTER_PARTIAL = 100  # more edits on other lines, once one has mended some problems but not all
-AFTER_ADDITION = 120  # more edits on other lines, which might show the addition to be a patch
+EDITS = 1500  # in one search
+STEPS_PER_CALL = 2000  # a run of plain loops counts as a call for each this many of its steps
+LOOK_ON = 80  # more calls, once an edit has helped
+CLEARLY = 0.4  # of a quantity
+
+
+class Merit(NamedTuple):
+    passed: int  # of the problems; 0 unless the traced one is among them
+    progress: float
+    runs: bool  # it no longer crashes
 
 
 class Repair(NamedTuple):
     edit: Edit
-    mends_problem: bool  # otherwise it only gets further, and a second mistake waits
+    mends_problem: bool  # otherwise it only gets further, and another mistake waits
+    is_clear: bool  # it passes, or computes a quantity that was missing
 
 
 class Search:
-    """The first of the problems is the one that was traced."""
+    """The first problem was traced, and the third is ordinary. `calls` are left to spend."""
 
     def __init__(
-        self, rerunner: Rerunner, trace: Trace, problems: Sequence[Problem], tolerance: Tolerance
+        self,
+        rerunner: Rerunner,
+        trace: Trace,
+        problems: Sequence[Problem],
+        tolerance: Tolerance,
+        calls: float,
     ) -> None:
         self.rerunner, self.trace, self.code, self.problems = rerunner, trace, trace.code, problems
+        self.calls, self._price = calls, max(len(trace.steps) / STEPS_PER_CALL, 1)
+        self._gauge = Gauge(rerunner, trace.recording, trace.table)
         self._key = cache(lambda i: model_key(problems[i], tolerance))
         self._passed_before = cache(lambda i: self._passes(self.code.text, i))
 
-    def _passes(self, text: str, i: int) -> bool:
-        return self.rerunner.run(text, self.problems[i]).passes(self._key(i))
-
     def best(self) -> Repair | None:
-        edits = Candidates(self.trace).ranked()[: min(EDITS, STEPS // (len(self.trace.steps) + 1))]
-        partial: Edit | None = None
-        most, last, different = 0, len(edits), dict[object, Edit]()
-        for n, edit in enumerate(edits):
-            if partial and n > last and self._line(edit) != self._line(partial):
-                continue
-            run = self.rerunner.run(text := edit.applied(self.code), self.problems[0])
-            if not run.passes(self._key(0)):
-                different.setdefault(_mark(run), edit)
-            elif self._is_patch(edit):
-                continue
-            elif (passed := self._passed(text)) == len(self.problems):
-                return Repair(self._plainest(edit, edits[n + 1 :]).tidied(self.code), True)
-            elif passed > most:
-                partial, most, last = edit, passed, min(last, n + AFTER_PARTIAL)
-        if partial:
-            return Repair(partial.tidied(self.code), True)
-        different.pop(_mark(self.trace.run), None)
-        if self.rerunner.loaded.binding.is_blind:
-            return self._running([e for mark, e in different.items() if isinstance(mark, bytes)])
-        return self._furthest(list(different.values()))
-
-    def _running(self, edits: list[Edit]) -> Repair | None:
-        """An object whose layers make no sense yet is first made to run, by its constructor."""
+        edits = Candidates(self.trace).ranked()[:EDITS]
+        found, enough = None, 0.0  # the search ends when no more calls than this are left
+        start = most = self._merit(Edit(0, self.code.trees[0], ()))
         for edit in edits:
-            if getattr(self.code.function(edit.node), "name", "") == "__init__":
-                return Repair(edit.tidied(self.code), False)
-        return None
+            if self.calls <= 0 or most.passed == len(self.problems):
+                break
+            is_rival = found and self._line(edit) == self._line(found)
+            if self.calls <= enough - (LOOK_ON / 2 if is_rival else 0):
+                continue
+            if (merit := self._merit(edit)) > most and self._is_fair(edit, merit, start):
+                found, most = edit, merit
+                enough = max(enough, self.calls - self._patience(edit, merit, start))
+        if not found:
+            return None
+        plainest = self._plainest(found, most, edits[edits.index(found) + 1 :])
+        return Repair(plainest.tidied(self.code), most.passed > 0, _is_clear(most, start))
+
+    def _patience(self, edit: Edit, merit: Merit, start: Merit) -> float:
+        """The calls to spend on finding a better edit than this: fewer, the more it has helped."""
+        if merit.passed:
+            return LOOK_ON
+        gain = merit.progress - start.progress
+        if edit.adds and not isinstance(self.code.parents[edit.node], ast.stmt):
+            gain -= 1  # the rest of the expression may spoil the new numbers again
+        return LOOK_ON / max(gain, 1) if gain >= CLEARLY else 5 * LOOK_ON
 
     def _line(self, edit: Edit) -> int:
         return self.code.statement(edit.node).lineno
 
-    def _is_patch(self, edit: Edit) -> bool:
-        """Whether it adds to a line that ordinary problems take, while this one takes another."""
-        is_usual = self._line(edit) in self.trace.usual
-        return edit.adds and is_usual and bool(self.trace.unusual)
+    def _merit(self, edit: Edit) -> Merit:
+        self.calls -= self._price
+        run, progress = self._gauge.run(edit)
+        if run.passes(self._key(0)):
+            passed = self._passed(edit.applied(self.code))
+            return Merit(passed, 0.0, bool(passed))
+        return Merit(0, round(progress, 2), not run.crash)
 
-    def _plainest(self, found: Edit, rest: list[Edit]) -> Edit:
-        plain = [e for e in rest if found.adds and not e.adds and e.cost < max(found.cost + 1, 4)]
-        for edit in [e for e in plain if self._line(e) != self._line(found)][:AFTER_ADDITION]:
-            text = edit.applied(self.code)
-            if self._passes(text, 0) and self._passed(text) == len(self.problems):
-                return edit
-        return found
+    def _passes(self, text: str, i: int) -> bool:
+        self.calls -= self._price
+        return self.rerunner.run(text, self.problems[i]).passes(self._key(i))
 
     def _passed(self, text: str) -> int:
         """0 if it breaks what was right, or passes the first problem by a coincidence of sizes."""
@@ -105,21 +116,34 @@ class Search:
                 return 0
         return passed
 
-    def _furthest(self, edits: list[Edit]) -> Repair | None:
-        """With two mistakes no edit passes, but one gets more of the numbers right."""
-        best, most = None, self.trace.progress
-        for edit in edits[: min(TRACED_EDITS, STEPS // 80 // (len(self.trace.steps) + 1))]:
-            try:
-                recorded = self.rerunner.record(edit.applied(self.code), self.problems[0])
-            except SyntaxError:
-                continue
-            if (reach := Trace(*recorded, self.trace.table).progress) > most:
-                best, most = edit, reach
-        return best and Repair(best.tidied(self.code), False)
+    def _is_fair(self, edit: Edit, merit: Merit, start: Merit) -> bool:
+        if not merit.passed and merit.progress <= start.progress:
+            # Any edit may stop a crash. But an object's layers make no sense until it is built.
+            in_constructor = getattr(self.code.function(edit.node), "name", "") == "__init__"
+            return self.rerunner.loaded.binding.is_blind and in_constructor
+        if self._passed_before(2) and not self._passes(edit.applied(self.code), 2):
+            return False  # as smaller scores would put an overflow off
+        # It adds to a line that ordinary problems take, while this one takes another.
+        is_patch = edit.adds and self.trace.unusual and self._line(edit) in self.trace.usual
+        return not (is_patch or switches_off(self.rerunner, self.trace, edit, self.problems))
+
+    def _plainest(self, found: Edit, merit: Merit, rest: list[Edit]) -> Edit:
+        """An edit as good that adds nothing, or that mends a value which `found` leaves unused."""
+
+        stored = cache(stored_names)
+
+        def is_plainer(edit: Edit) -> bool:
+            if found.leaves_unused in stored(self.code.statement(edit.node)):
+                return True
+            return found.adds and not edit.adds and edit.cost < max(found.cost + 1, 4)
+
+        rivals = [edit for edit in rest if self._line(edit) != self._line(found)]
+        for edit in list(filter(is_plainer, rivals))[: int(LOOK_ON / self._price)]:
+            is_as_good = self._merit(edit) >= merit
+            if is_as_good and not switches_off(self.rerunner, self.trace, edit, self.problems):
+                return edit
+        return found
 
 
-def _mark(run: Run) -> object:
-    """Equal for runs that end alike."""
-    if run.outcome.verdict in (Verdict.RE, Verdict.CE):
-        return run.crash_line
-    return repr(run.outcome.message) if run.outcome.output is None else run.outcome.output.tobytes()
+def _is_clear(merit: Merit, start: Merit) -> bool:
+    return merit.passed > 0 or merit.progress >= start.progress + CLEARLY

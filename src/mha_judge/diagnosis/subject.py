@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from copy import copy
 from time import monotonic
 
 import numpy as np
@@ -27,6 +28,12 @@ class Subject:
         self._deadline = monotonic() + seconds
         self._keys: dict[object, Key] = {}
         self.outcomes: dict[object, Outcome] = {}  # so that no problem is run twice
+
+    def on(self, runner: BaseRunner) -> Subject:
+        """Another of the same form, with the same keys and the same deadline."""
+        other = copy(self)
+        other.runner, other.outcomes = runner, {}
+        return other
 
     def remember(self, trials: Iterable[Trial]) -> None:
         for trial in trials:

@@ -30,10 +30,9 @@ from ..binding.call import numbers_of
 from .code import variable
 from .fingerprints import (
     BIASES,
-    MILESTONES,
-    PRODUCTS,
     UNBIASED,
     Fingerprints,
+    O,
     Q,
     Quantity,
     Reading,
@@ -107,6 +106,33 @@ class Values:
             step = outer
         return found
 
+    def source(self, step: Step) -> Step | None:
+        """The step that handed this one its value: an assignment, an argument or a `return`."""
+        operands = self.recording.operands(step)
+        if isinstance(step.node, ast.Assign):
+            return next((one for one in operands if one.node is step.node.value), None)
+        if not (name := variable(step.node)):
+            returned = (s for s in operands if isinstance(self.code.parents[s.node], ast.Return))
+            return next(returned, None)
+        function, calls = self.code.function(step.node), self.calls(step)
+        for one in reversed(self.steps[: step.index]):
+            is_visible = "." in name or self.code.function(one.node) in (function, None)
+            is_assigned = name in map(variable, getattr(one.node, "targets", []))
+            if is_assigned and is_visible and one.value is step.value:
+                return one
+        given = self.recording.operands(calls[0]) if calls else []
+        return next((s for s in given if s.value is step.value and s.index < step.first), None)
+
+    def origin(self, step: Step) -> Step:
+        """The step that made the value which this one only holds."""
+        while source := self.source(step):
+            step = source
+        return step
+
+    def is_given(self, name: str) -> bool:
+        """Whether it is a parameter or an attribute, and no mere local."""
+        return "." in name or any(getattr(node, "arg", "") == name for node in self.code.nodes)
+
     def _made_within(self, step: Step) -> Counter[Quantity]:
         inside = [*self.recording.parts(step), step]
         return self.quantities(x for one in inside for x in self.made.get(one, ()))
@@ -148,11 +174,6 @@ class Values:
                 if 4 * count > len(made):  # one product may make Q, K and V
                     first.setdefault(quantity, step)
         return {q: step for q, step in first.items() if counts[q] >= self.table.count(q)}
-
-    @property
-    def progress(self) -> int:
-        counts = self.quantities(self.known)
-        return sum(counts[quantity] for quantity in (*MILESTONES, PRODUCTS))
 
     def telling_step(self, step: Step) -> Step:
         """The step itself or, if its function serves several callers, the call."""
@@ -257,6 +278,39 @@ class Trace(Values):
                 return step
         return None
 
+    @cached_property
+    def empty_call(self) -> Step | None:
+        """The call whose None the crash, or the answer, was given."""
+        given = self.recording.operands(self.failure) if self.failure else self.steps[-1:]
+        if self.failure and self.failure.index >= 0:
+            return None
+        origins = (self.origin(one) for one in given if one.value is None)
+        calls = (one for one in origins if isinstance(one.node, ast.Call))
+        return next((c for c in calls if not isinstance(self.code.parents[c.node], ast.Expr)), None)
+
+    @cached_property
+    def forgotten_return(self) -> Step | None:
+        """The last step of a function of the user's that computed numbers, and returned None."""
+        if not (call := self.empty_call):
+            is_silent = self.run.result is None and not self.run.crash
+            return self.steps[-1] if is_silent and O in self.reached else None
+        caller = self.code.function(call.node)
+        own = [s for s in self.recording.operands(call) if self.code.function(s.node) is not caller]
+        return own[-1] if own else None
+
+    @cached_property
+    def discarded(self) -> Step | None:
+        """A statement that computes numbers, and drops them."""
+        for step in self.last_steps:
+            is_dropped = isinstance(self.code.parents[step.node], ast.Expr) and self.has_data(step)
+            if is_dropped and all(one.value is not step.value for one in self._given_to_call(step)):
+                return step
+        return None
+
+    def _given_to_call(self, step: Step) -> list[Step]:
+        function = self.code.function(step.node)
+        return [s for s in self.recording.parts(step) if self.code.function(s.node) is function]
+
     @property
     def noticed(self) -> Step | None:
         seen = self.scramble or self.unknown or self.failure
@@ -265,6 +319,8 @@ class Trace(Values):
 
     @cached_property
     def fault(self) -> Step | None:
+        if self.empty_call and not self.unknown:
+            return self.forgotten_return or self.empty_call
         if not (step := self.noticed):
             return None
         if step is self.scramble and (layout := self._layout_of(step)):

@@ -10,7 +10,7 @@ from unicodedata import east_asian_width
 
 from ..binding.form import Form, phrase
 from ..diagnosis.finding import Excerpt, Finding, Fix
-from ..messages import Message
+from ..messages import Joined, Message, Plural
 from .language import text
 from .terminal import GREEN, RED, YELLOW, Line, inert, quoted, wrapped
 
@@ -28,16 +28,21 @@ class Hint(NamedTuple):
     cell: int | None
     fix: Fix | None
     mistake: str
+    partial_fix: Fix | None = None  # one of some that mend only part of the file
 
     def as_json(self) -> dict[str, Any]:
-        fix = self.fix
         return {
             "stage": self.stage,
             "message": self.message.replace("\n", " "),
             "line": self.line,
             "cell": self.cell,
-            "fix": fix and {"line": fix.line, "end_line": fix.end_line, "text": fix.text},
+            "fix": _fix_json(self.fix),
+            "partial_fix": _fix_json(self.partial_fix),
         }
+
+
+def _fix_json(fix: Fix | None) -> dict[str, Any] | None:
+    return fix and {"line": fix.line, "end_line": fix.end_line, "text": fix.text}
 
 
 def hint_of(finding: Finding, form: Form) -> Hint:
@@ -45,16 +50,19 @@ def hint_of(finding: Finding, form: Form) -> Hint:
     message = "\n".join([first, *(sentence[0].upper() + sentence[1:] for sentence in rest)])
     place = finding.excerpt and finding.excerpt.place
     line, cell = (place.line, place.cell) if place else (None, None)
-    return Hint(finding.stage, message, line, cell, finding.fix, finding.mistake)
+    whole, partial = (finding.fix, None) if finding.is_whole else (None, finding.fix)
+    return Hint(finding.stage, message, line, cell, whole, finding.mistake, partial)
 
 
 def finding_lines(findings: Sequence[Finding], form: Form, flag: str = "--fix") -> Iterator[Line]:
     """`flag` is what would show a repair that the findings do not hold."""
     if not findings:
         return
-    first = findings[0]
+    first, fixes = findings[0], [finding.fix for finding in findings if finding.fix]
+    # One thing at a time, unless the repair is asked for.
+    later = [one for one in findings[1:] if one.traced and first.proof and not fixes]
     yield Line(text(_heading(first, form)))
-    for finding in findings:
+    for finding in [one for one in findings if not any(one is other for other in later)]:
         if finding is not first and finding.traced:
             yield from (Line(), *wrapped(Message("With that mended:"), indent="  "))
         if finding.right_so_far:
@@ -68,13 +76,30 @@ def finding_lines(findings: Sequence[Finding], form: Form, flag: str = "--fix") 
                 Line(one.text.replace("\xa0", " "), YELLOW) for one in wrapped(glued, indent="  ")
             )
         yield from printed_lines(finding.printed or "")
+    if later:
+        yield from wrapped(_how_many_more(later, first.is_whole), indent="  ")
     if first.proof:
-        fixes = [finding.fix for finding in findings if finding.fix]
         said = Message("{proof}:") if fixes else Message("{proof}. {flag} shows it.")
         yield from wrapped(said.filled(proof=first.proof, flag=flag), indent="  ")
         for fix in fixes:
             yield from _diff(fix)
     yield Line()
+
+
+def _how_many_more(later: Sequence[Finding], is_all: bool) -> Message:
+    stages, count = Joined(dict.fromkeys(finding.stage for finding in later)), len(later)
+    if is_all:
+        return Plural(
+            "The judge sees {count} more mistake ({stages}).",
+            "The judge sees {count} more mistakes ({stages}).",
+            count,
+            stages=stages,
+        )
+    return Plural(
+        "The judge sees at least {count} more mistake.",
+        "The judge sees at least {count} more mistakes.",
+        count,
+    )
 
 
 def _heading(first: Finding, form: Form) -> Message:

@@ -111,21 +111,22 @@ def say_source(source: str) -> None:
             sys.stdout.buffer.write(source.encode())
 
 
+def status(message: Text = "") -> None:
+    """A line that the next one writes over. Only a terminal gets it."""
+    if sys.stderr.isatty():
+        with writing(sys.stderr):
+            print(f"\r{'':{BAR + 40}}\r{text(message)}\r", end="", file=sys.stderr)
+
+
 def progress(items: Iterable[T], total: int | None, unit: Text) -> Iterator[T]:
     """The items, with a bar that redraws itself on a terminal. `unit` is a plural noun."""
-
-    def draw(line: str) -> None:
-        if sys.stderr.isatty():
-            with writing(sys.stderr):
-                print(f"\r{line:{BAR + 30}}\r", end="", file=sys.stderr)
-
     try:
         for done, item in enumerate(items, 1):
             bar = f"[{'#' * (BAR * done // total):{BAR}}] {done}/{total}" if total else str(done)
-            draw(f"{bar} {text(unit)}")
+            status(f"{bar} {text(unit)}")
             yield item
     finally:
-        draw("")
+        status()
 
 
 def table(rows: Sequence[Sequence[Text]], left: int = 1) -> list[str]:

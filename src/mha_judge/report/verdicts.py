@@ -196,15 +196,22 @@ def _case_json(case: CaseReport, result: Result) -> dict[str, Any]:
     }
 
 
+def opening_lines(judgement: Judgement, every_case: bool) -> list[Line]:
+    """The start of the report, which needs no diagnosis. There is none if nothing was called."""
+    form, verdict = judgement.form, overall(judgement.results)
+    if verdict is Verdict.CE or (verdict.is_wrong and not form):
+        return []
+    judged = [Line(text(Message("Judged: {form}", form=form.summary))), Line()] if form else []
+    return [*judged, *_table(judgement.results, every_case), Line()]
+
+
 def _page(judgement: Judgement, rerun: str, every_case: bool) -> Iterator[Line]:
     form, results, findings = judgement.form, judgement.results, judgement.findings
     failure, warnings = smallest_failure(results), judgement.warnings
-    if failure and (failure.verdict is Verdict.CE or (failure.verdict.is_wrong and not form)):
+    yield from (opening := opening_lines(judgement, every_case))
+    if failure and not opening:
         yield from (*outcome_lines(failure.outcome), Line(), verdict_line(failure.verdict))
         return
-    if form:
-        yield from (Line(text(Message("Judged: {form}", form=form.summary))), Line())
-    yield from (*_table(results, every_case), Line())
     if not failure:
         yield from (*_race(results), *_covered(judgement, every_case))
     elif not (findings and findings[0].printed is not None):  # or its own input tells more

@@ -13,19 +13,21 @@ from .building import PYTHON, language_of
 from .live import LiveRunner
 from .outcome import BaseRunner, Limits, Outcome, Submission, Verdict
 from .program import ProgramRunner
-from .supervisor import Runner
+from .supervisor import Runner, WorkerProcess
 
 OPENERS = ("open", "io.open", "os.read", "os.fdopen", "np.loadtxt")
 
 
-def open_runner(submission: Submission, limits: Limits) -> BaseRunner:
+def open_runner(
+    submission: Submission, limits: Limits, worker: WorkerProcess | None = None
+) -> BaseRunner:
     if submission.is_live:
         return LiveRunner(submission)
     if submission.is_declared_program or language_of(submission.target) is not PYTHON:
         return ProgramRunner(submission, limits)
     script = _script_that_reads(submission)
     if not script:
-        return Runner(submission, limits)
+        return Runner(submission, limits, worker=worker)
     program = ProgramRunner(submission, limits)
     if entry.follows_statement(script):  # the class comes first, if it can be had
         with Runner(submission, limits) as solution:

@@ -14,6 +14,7 @@ import numpy as np
 from ..attention.problem import Array, Problem
 from ..binding.call import Answer
 from ..binding.form import Form
+from ..binding.streams import InputFormat
 from ..messages import Text, UsageError
 from ..source.text import Place, Source, read_source
 from ..variants.variant import Task
@@ -60,7 +61,7 @@ class Submission:
     entry: str | None = None
     task: Task = Task()
     run: str | None = None  # a command that starts it as a program
-    input_format: str | None = None  # a template of what that program reads
+    input_format: InputFormat = InputFormat()  # what that program reads
     import_from: Sequence[Path] | None = None  # in place of its own folder and the current one
     source: Source | None = None  # in place of what the file holds, as for a repair
     in_worker_program: bool = False  # run it whole as a Python program, but within the worker
@@ -78,7 +79,7 @@ class Submission:
 
     @property
     def is_declared_program(self) -> bool:
-        return self.run is not None or self.input_format is not None
+        return self.run is not None or self.input_format.template is not None
 
     def import_folders(self) -> Sequence[Path]:
         return [self.target.parent, Path.cwd()] if self.import_from is None else self.import_from

@@ -35,7 +35,7 @@ MISREADS_EXPORTED = Message(
 )
 MISREADS_TEMPLATE = Message(
     "it fails even on a trivial input. It is given text like {sample!r}…; "
-    "if it reads another format, describe that with --input-format"
+    "if it reads another format, describe that with --input-format and --arrays"
 )
 # Without its rows of ^^^, more of a traceback fits.
 PYTHON_SETTINGS = {"PYTHONIOENCODING": "utf-8", "PYTHONNODEBUGRANGES": "1"}
@@ -44,15 +44,15 @@ ERROR_LINES = 12
 EXCEPTION = re.compile(r"^(?:Exception in thread \S+ )?(?:\w+\.)*(\w*(?:Error|Exception))\b", re.M)
 LIBRARY_FRAME = re.compile(r'^  File ".*[/\\](?:python3[.\d]*|Lib)[/\\].*\n(?:    .*\n)*', re.M)
 OUT_OF_MEMORY = re.compile(r"MemoryError\b|std::bad_alloc")
-HEAVY_IMPORT = re.compile(r"^\s*(?:import|from) .*\b(?:torch|tensorflow|jax|scipy)\b", re.M)
+HEAVY_IMPORT = re.compile(r"^\s*(?:import|from) .*?\b(torch|tensorflow|jax|scipy)\b", re.M)
 
 
 class ProgramRunner(BaseRunner):
     is_program = True
 
     def __init__(self, submission: Submission, limits: Limits) -> None:
-        self.submission, self.limits, self.template = submission, limits, submission.input_format
-        target, lacks = submission.target, streams.lacks(self.template)
+        self.submission, self.limits, self.format = submission, limits, submission.input_format
+        target, lacks = submission.target, self.format.lacks()
         self._path = target if isinstance(target, Path) else None
         is_built = self._path and submission.run is None
         self.language = language_of(self._path) if self._path and is_built else COMMAND
@@ -67,8 +67,8 @@ class ProgramRunner(BaseRunner):
         if self.language is COMMAND:
             called = Message("program `{command}`", command=self.submission.run)
         facts = [Message("reads the exported format")]
-        if self.template is not None:
-            facts = [Message("reads {template!r}", template=self.template)]
+        if self.format.template is not None:
+            facts = [Message("reads {template!r}", template=self.format.template)]
         if lacks:
             facts.append(Message("without {names}", names=Joined(lacks)))
         caveat = Message("the large cases are left out")
@@ -106,26 +106,26 @@ class ProgramRunner(BaseRunner):
     def _tried_form(self) -> Form:
         """The form, with a note if it fails on trivial input. The calls also warm the cache."""
         for problem in (TRIVIAL, BIAS_ALONE):
-            ran = self._execute(streams.input_text(problem, self.template))
+            ran = self._execute(self.format.text(problem))
             self.misreads = not {*TOKEN} <= {*streams.numbers_in(ran.out)}
             if not self.misreads or ran.verdict not in (Verdict.AC, Verdict.RE):  # or it ran away
                 return self._form
         note = MISREADS_EXPORTED
-        if self.template is not None:
-            sample = streams.input_text(TRIVIAL, self.template)[:60].strip()
+        if self.format.template is not None:
+            sample = self.format.text(TRIVIAL)[:60].strip()
             note = MISREADS_TEMPLATE.filled(sample=sample)
         return replace(self._form, notes=[note])
 
     def reads_to_the_end(self) -> bool:
         """Whether it ends otherwise when the input's last two lines are missing."""
-        lines = streams.input_text(TRIVIAL, self.template).splitlines(keepends=True)
+        lines = self.format.text(TRIVIAL).splitlines(keepends=True)
         whole, cut = (self._execute("".join(part)) for part in (lines, lines[:-2]))
         return (whole.out, _stack(whole.err)) != (cut.out, _stack(cut.err))
 
     def call(self, problem: Problem, *, reload: bool = False) -> Outcome:
         if (loading := self.load()).verdict is not Verdict.AC:
             return loading
-        ran = self._execute(streams.input_text(problem, self.template), problem.X.size)
+        ran = self._execute(self.format.text(problem), problem.X.size)
         printed = ran.out + ran.err
         if ran.verdict is Verdict.AC:
             outcome = Outcome.of(streams.read_output(ran.out, problem))

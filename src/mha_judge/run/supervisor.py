@@ -22,7 +22,7 @@ from ..attention.problem import Problem
 from ..messages import Message, UsageError, lines
 from .outcome import PRINT_CAP, BaseRunner, Limits, Outcome, Submission, Verdict
 from .system import POLL_SECONDS, Child, Stopwatch
-from .worker import Call, Doing, Experiment, Phase, Reply, Request
+from .worker import Call, Doing, Experiment, Phase, Preload, Reply, Request
 
 LOAD_SECONDS = 10.0
 SETUP_SECONDS = 60.0  # for the judge's own work in the worker, and for importing libraries
@@ -81,7 +81,7 @@ class WorkerProcess:
                 self.events.put(event)
         self.events.put(EOFError())
 
-    def send(self, request: Request) -> None:
+    def send(self, request: Request | Preload) -> None:
         with suppress(OSError):  # a dead worker is reported through `events`
             pickle.dump(request, self._requests, pickle.HIGHEST_PROTOCOL)
             self._requests.flush()
@@ -108,10 +108,16 @@ class WorkerProcess:
 
 
 class Runner(BaseRunner):
-    def __init__(self, path: Path | Submission, limits: Limits, threads: int = 1) -> None:
+    def __init__(
+        self,
+        path: Path | Submission,
+        limits: Limits,
+        threads: int = 1,
+        worker: WorkerProcess | None = None,
+    ) -> None:
         submission = Submission(path) if isinstance(path, Path) else path
         self.path, self.limits, self._threads = submission.target, limits, threads
-        self._worker: WorkerProcess | None = None
+        self._worker = worker
         self._phase = Phase()  # the last that the worker announced
         # It starts now, so that Python and NumPy load while the caller prepares its problems.
         self.switch(submission)

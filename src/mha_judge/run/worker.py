@@ -14,8 +14,10 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from enum import Enum
+from importlib import import_module
 from importlib.machinery import PathFinder
 from pathlib import Path
 from queue import SimpleQueue
@@ -47,6 +49,12 @@ class Experiment(NamedTuple):
 
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
+
+
+class Preload(NamedTuple):
+    """Modules to import before any submission is known. It gets no reply."""
+
+    modules: Sequence[str]
 
 
 Request = Union[Submission, Call, Experiment]
@@ -83,7 +91,7 @@ class Phases:
         self._doing = Doing.PREPARING
         self.own_folders: Sequence[str] = ()  # a module from these is the submission's own work
         self.import_seconds = self._library_mib = 0.0
-        # Both `import` and import_module come here, and only for a module that is not yet loaded.
+        # Both `import` and import_module come here.
         machinery = vars(sys.modules["importlib._bootstrap"])
         self._find_and_load, machinery["_find_and_load"] = machinery["_find_and_load"], self._import
         # Nothing is left beside the user's files, but libraries keep their caches.
@@ -96,7 +104,7 @@ class Phases:
     def _import(self, module: str, *rest: Any) -> Any:
         interrupted = self._doing
         is_noticed = interrupted is not Doing.IMPORTING and threading.get_ident() == self._thread
-        if not (is_noticed and self._is_library(module)):
+        if module in sys.modules or not (is_noticed and self._is_library(module)):
             return self._find_and_load(module, *rest)
         self.begin(Doing.IMPORTING)  # first, since measuring may itself import something
         start, before = perf_counter(), own_peak_mib() or 0.0
@@ -172,7 +180,7 @@ class Worker:
         )
 
 
-def _receive(stream: BinaryIO, requests: SimpleQueue[Request]) -> None:
+def _receive(stream: BinaryIO, requests: SimpleQueue[Request | Preload]) -> None:
     """Runs as a thread, so that even a hung worker ends when the judge is gone."""
     try:
         while True:
@@ -194,9 +202,14 @@ def own_pipes() -> tuple[BinaryIO, BinaryIO]:
 def main() -> None:
     incoming, replies = own_pipes()
     sys.stdin = io.TextIOWrapper(io.BufferedReader(EmptyInput()))
-    requests: SimpleQueue[Request] = SimpleQueue()
+    requests: SimpleQueue[Request | Preload] = SimpleQueue()
     threading.Thread(target=_receive, args=(incoming, requests), daemon=True).start()
     np.ones((64, 64)) @ np.ones((64, 64))  # BLAS sets itself up at its first product
     worker = Worker(replies)
     while True:
-        worker.send(worker.serve(requests.get()))
+        if not isinstance(request := requests.get(), Preload):
+            worker.send(worker.serve(request))
+            continue
+        for module in request.modules:
+            with suppress(Exception):  # the submission's own import will show why
+                import_module(module)

@@ -171,6 +171,10 @@ class Cache(Variant):
     features = (CACHED, FROM_EMPTY, SECOND)
     mistakes = MISTAKES
     trait = Message("with a cache")
+    reason = Message(
+        "Why: a cache only saves work. A new token must get what one whole call would give it: "
+        "every key so far, and its own position in the sequence."
+    )
     suggested_by = "(?<!cos_)(?<!sin_)(?<!rope_)(?<!mask_)cache|past_|_past|start_pos"
 
     def uses(self, parameter: Parameter, declared: Declared) -> list[Use]:
@@ -309,7 +313,9 @@ def _coverage(callee: Callee, uses: Uses, probe: Problem) -> Coverage:
     else:
         detail = Message("returned, and passed back")
     varied = [p.name for p, use in callee.uses(Part).items() if type(use) is not Part]
-    return Coverage(features, detail, varied, [Message("a cache ({how})", how=detail)])
+    return Coverage(
+        features, detail, varied, [Message("a cache ({how})", how=detail)], desirable=[IN_TWOS]
+    )
 
 
 def _warn_of_state(callee: Callee) -> None:

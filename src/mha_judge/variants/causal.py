@@ -56,6 +56,13 @@ class CausalAttention(Variant):
         "this is right causal attention: each token sees only itself and those before it. "
         "The statement has no mask; if your task has one, add --causal."
     )
+    unasked_advice = Message(
+        "this hides each token's future. The statement has no mask; if your task has one, add "
+        "--causal, and the diagnosis will go on from here."
+    )
+    reason = Message(
+        "Why: a model that predicts the next token must not see it, so token i sees tokens 0 to i."
+    )
 
     def uses(self, parameter: Parameter, declared: Declared) -> list[Use]:
         if parameter.is_named(FLAG_NAME):

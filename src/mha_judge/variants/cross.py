@@ -46,6 +46,9 @@ class CrossAttention(Variant):
     mistakes = MISTAKES
     one_at_a_time = True
     trait = Message("when the keys come from another sequence")
+    reason = Message(
+        "Why: queries may come from one sequence, and keys and values from another, of any length."
+    )
 
     def examine(self, callee: Callee) -> Coverage | None:
         if callee.token_inputs == 1 or callee.has_positions:

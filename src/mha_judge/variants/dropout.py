@@ -15,21 +15,22 @@ DROPOUT = Feature("dropout", Message("with a dropout rate above 0, in evaluation
 @dataclass(frozen=True)
 class Rate(Use):
     def value(self, problem: Problem) -> float:
-        return RATE if DROPOUT in problem.features else 0.0
+        return RATE if DROPOUT in problem.features or problem.is_training else 0.0
 
 
-class NotTraining(Use):
+class Switch(Use):
     def value(self, problem: Problem) -> bool:
-        return False
+        return problem.is_training
 
 
 class Dropout(Variant):
     name = "dropout"
     features = (DROPOUT,)
+    reason = Message("Why: dropout is noise for training. In evaluation it must do nothing.")
 
     def uses(self, parameter: Parameter, declared: Declared) -> list[Use]:
         if parameter.is_named("(?:is)?train(?:ing)?"):
-            return [NotTraining()]
+            return [Switch()]
         if not parameter.is_named(".*drop.*|p|rate"):
             return []
         if parameter.required:
@@ -38,7 +39,7 @@ class Dropout(Variant):
 
     def examine(self, callee: Callee) -> Coverage | None:
         """A rate is tested only where the submission can tell that it is not training."""
-        switches, rates = callee.uses(NotTraining), []
+        switches, rates = callee.uses(Switch), []
         for rate in callee.uses(Rate):
             if switches or (callee.is_module and rate.site is not Site.CALL):
                 rates.append(rate.name)

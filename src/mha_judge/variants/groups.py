@@ -76,6 +76,9 @@ class GroupedQueries(Variant):
     mistakes = MISTAKES
     one_at_a_time = True
     trait = Message("when heads share their keys and values")
+    reason = Message(
+        "Why: each key head serves a run of query heads, and K and V must agree on which."
+    )
     suggested_by = f"group(?:ed)?.?q|gqa|{ONE_KEY_HEAD}"
     comes_first = shapes_layers = True
 

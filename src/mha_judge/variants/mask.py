@@ -191,6 +191,10 @@ class Masks(Variant):
     features = (PAIRS, PADDING)
     mistakes = MISTAKES
     trait = PAIRS.phrase
+    reason = Message(
+        "Why: a hidden key must get a weight of 0, and the others must still sum to 1. So its "
+        "score must be -inf before the softmax."
+    )
 
     def uses(self, parameter: Parameter, declared: Declared) -> list[Use]:
         if not parameter.is_named(NAME) or parameter.site not in (Site.CALL, Site.CONSTRUCTOR):

@@ -62,6 +62,10 @@ class Tiles(Variant):
     mistakes = MISTAKES
     one_at_a_time = True
     trait = TILES.phrase
+    reason = Message(
+        "Why: blocks must give what one softmax would. So when a block raises the maximum, all "
+        "earlier sums shrink by exp(old - new)."
+    )
     suggested_by = "flash_?att|tiled|tiling|online"
 
     def uses(self, parameter: Parameter, declared: Declared) -> list[Use]:

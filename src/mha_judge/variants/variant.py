@@ -183,6 +183,7 @@ class Coverage(NamedTuple):
     parameters: Sequence[str] = ()  # those that the features vary
     facts: Sequence[Text] = ()  # for the line that says how it is called
     brief: Text = ""  # for the line that says what was tested
+    desirable: Sequence[Feature] = ()  # no verdict rests on them, but a repair should suit them
 
 
 class Law(NamedTuple):
@@ -209,7 +210,9 @@ class Variant:
     mistakes: Sequence[Mistake] = ()
     trait: Text = ""  # completes "It fails only ..."
     built_in: Feature | None = None  # code may have this always, and is right if the user says so
-    built_in_advice: Text = ""
+    built_in_advice: Text = ""  # for code that is right with it
+    unasked_advice: Text = ""  # for code that has it, and may have other mistakes
+    reason: Text = ""  # what it should do, and why
     suggested_by = "(?!)"  # a pattern of the declared names that suggest it
     comes_first = False  # it may be built in, so it is examined before the plain probe is judged
     one_at_a_time = False  # no call can have two of its features

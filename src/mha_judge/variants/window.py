@@ -56,6 +56,7 @@ class SlidingWindow(Variant):
     features = (WINDOW,)
     mistakes = MISTAKES
     trait = WINDOW.phrase
+    reason = Message("Why: a window saves work by hiding the keys that are far from the token.")
     suggested_by = "window|sliding|^local"
     comes_first = True
 

@@ -18,7 +18,6 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from zlib import crc32
 
-from ...binding import streams
 from ...checking import Options
 from ...files import blaming, check_writable, write_text
 from ...messages import Message, UsageError
@@ -54,8 +53,7 @@ def run(args: Namespace) -> int:
     hand_ins, passed_over = survey(args.folder)
     # A faulty flag is the call's fault, and not that of every file.
     flags = Options.of(vars(args))
-    flags.submission(args.folder)
-    streams.lacks(args.input_format)
+    flags.submission(args.folder).input_format.lacks()
     cases = flags.stored_cases()
     for case in cases:
         case.key(flags.tolerance)

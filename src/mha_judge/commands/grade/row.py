@@ -14,15 +14,15 @@ from ...files import scratch_folder
 from ...messages import Message, Text, UsageError, lines
 from ...report.language import text
 from ...report.terminal import inert
-from ...report.verdicts import MEANINGS, Report
+from ...report.verdicts import Report
 from ...run.outcome import Verdict
 from ...run.verdicts import smallest_failure
 from .folder import HandIn
+from .labels import mistakes_in
 
 NO_VERDICT = "ERROR"
 NOT_JUDGED = (Verdict.CE.value, NO_VERDICT)
 HINT_LENGTH = 1000
-UNEXPLAINED = {**MEANINGS, Verdict.CE: Message("does not compile or load")}
 
 
 @dataclass
@@ -39,6 +39,7 @@ class Row:
     judged_as: str = ""  # an accepted file may have taken on less than the statement asks
     tested: list[str] = field(default_factory=list)  # the features that it has right
     untested: list[str] = field(default_factory=list)  # its parameters that were never varied
+    labels: dict[str, str] = field(default_factory=dict)  # the words for each of its mistakes
     report: str = ""
 
 
@@ -108,8 +109,6 @@ def _row(hand_in: HandIn, report: Report) -> Row:
         outcome = failure.outcome
         located = [hint for hint in report.diagnosis if hint.stage != "unknown"]
         row.stage = ", ".join(dict.fromkeys(hint.stage for hint in located))
-        named = dict.fromkeys(hint.mistake or hint.stage for hint in located)
-        row.mistakes = list(named) or [text(UNEXPLAINED[failure.verdict])]
         if place := next((hint for hint in report.diagnosis if hint.line), outcome.place):
             row.cell, row.line = place.cell, place.line
         if (
@@ -120,7 +119,8 @@ def _row(hand_in: HandIn, report: Report) -> Row:
             hints = [classmate.filled(name=outcome.missing_module)]
         elif failure.verdict is not Verdict.WA or not located:
             hints.insert(0, outcome.brief or outcome.message)
-    row.mistakes += [text(Message("lacks {name}", name=name)) for name in report.judgement.missing]
+    row.labels = dict(mistakes_in(report))
+    row.mistakes = list(row.labels)
     row.hint = _one_line(text(lines(*hints)))
     return row
 

@@ -34,11 +34,12 @@ def grades_json(rows: list[Row], passed_over: list[str], helpers: list[str]) -> 
 
 def grades_lines(rows: list[Row], passed_over: list[str], helpers: list[str]) -> Iterator[Line]:
     for row in rows:
-        mistakes = f"  ({', '.join(row.mistakes)})" if row.mistakes else ""
+        mistakes = f"  ({text(Joined(row.labels.values(), Message('; ')))})" if row.labels else ""
         yield Line(f"{row.verdict:5}  {row.file}{mistakes}", GREEN if row.verdict == "AC" else RED)
     if tally := _tally(rows):
         yield from _heading(Message("Mistakes, by number of files"))
-        yield from (Line(f"{count:5}  {mistake}") for mistake, count in tally.items())
+        labels = {name: words for row in rows for name, words in row.labels.items()}
+        yield from (Line(f"{count:5}  {labels[name]}") for name, count in tally.items())
     if helpers:
         yield from _heading(Message("Helpers, judged through the files that use them"))
         yield from wrapped(Joined(helpers), indent="  ")

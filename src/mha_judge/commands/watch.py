@@ -1,0 +1,137 @@
+"""--watch: judging a file again whenever it, or a file that it imports, is saved.
+
+Each run has a new worker, so nothing is kept from the last attempt. That worker is started ahead
+of the save, and imports the slow libraries while the user types.
+"""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import NoReturn
+
+from ..checking import Options, report_on
+from ..files import blaming
+from ..messages import Message, UsageError
+from ..report import terminal
+from ..report.verdicts import Judgement, Report
+from ..run.building import PYTHON, language_of
+from ..run.outcome import Submission
+from ..run.program import HEAVY_IMPORT
+from ..run.supervisor import WorkerProcess
+from ..run.worker import Preload
+from ..source.text import NotLoaded
+
+POLL_SECONDS = 0.03
+IMPORT_LINE = re.compile(r"^[ \t#\"]*(?:from|import|include)\b(.*)", re.M)
+OWN_MODULES = ("mha_judge.binding.search", "mha_judge.diagnosis.investigate")
+
+
+def watch(
+    submission: Submission,
+    options: Options,
+    on_verdict: Callable[[Judgement], object],
+    on_report: Callable[[Report], object],
+) -> NoReturn:
+    stored, spare = options.stored_cases(), Spare()
+    with closing(spare):
+        while True:
+            texts = dict(_sources(submission))
+            stamps = _stamps(list(texts))
+            libraries = {name for text in texts.values() for name in HEAVY_IMPORT.findall(text)}
+
+            def start_next(judgement: Judgement, libraries: set[str] = libraries) -> None:
+                on_verdict(judgement)
+                spare.start(libraries)  # only now, or it would disturb the timing
+
+            try:
+                with closing(spare.take(libraries)) as worker:
+                    on_report(report_on(_as_saved(submission), options, stored, start_next, worker))
+            except UsageError as error:  # the next save may mend it
+                terminal.aside(Message("error: {fault}", fault=error.text))
+            waiting = Message("\nWatching {file}. Save it to be judged again; Ctrl-C ends this.")
+            terminal.aside(waiting.filled(file=submission.target))
+            _wait_for_a_save(stamps)
+            terminal.aside(f"\n{time.strftime(' %H:%M:%S '):-^{terminal.WIDTH}}")
+
+
+class Spare:
+    """A worker that has run nothing of the user's."""
+
+    def __init__(self) -> None:
+        self._worker: WorkerProcess | None = None
+        self._libraries: set[str] = set()
+
+    def start(self, libraries: set[str]) -> None:
+        self._worker, self._libraries = WorkerProcess(threads=1), libraries
+        self._worker.send(Preload([*sorted(libraries), *OWN_MODULES]))
+
+    def take(self, libraries: set[str]) -> WorkerProcess:
+        if not self._libraries <= libraries:  # their memory would count against the file
+            self.close()
+        worker, self._worker = self._worker, None
+        return worker or WorkerProcess(threads=1)
+
+    def close(self) -> None:
+        if self._worker:
+            self._worker.close()
+        self._worker = None
+
+
+def _as_saved(submission: Submission) -> Submission:
+    """With its text as it is now, so that a save during the run moves no line of a hint."""
+    with blaming(submission.target), open(submission.target, "rb"):
+        pass
+    if language_of(submission.target) is PYTHON and not submission.run:
+        with suppress(SyntaxError, ValueError, RecursionError, NotLoaded):  # the run will say so
+            return replace(submission, source=submission.read())
+    return submission
+
+
+def _sources(submission: Submission) -> Iterator[tuple[Path, str]]:
+    """The file and all that its imports could mean, with their texts. Most do not exist."""
+    files = [submission.target]
+    if submission.target.suffix == ".java":  # it needs no import
+        files += submission.target.parent.glob("*.java")
+    for file in files:  # it grows on the way
+        text = ""
+        with suppress(OSError):
+            text = file.read_text("utf-8", "replace")
+        yield file, text
+        folders = [*list(file.resolve().parents)[:3], *submission.import_folders()] if text else []
+        meant = {folder / name for folder in folders for name in _imported(text)}
+        files += meant.difference(files)
+
+
+def _imported(text: str) -> Iterator[str]:
+    for line in IMPORT_LINE.findall(text):
+        words = re.findall(r"\w[\w./]*", line)
+        yield from words[:1]  # a header
+        for word in [*words, *(f"{words[0]}.{other}" for other in words[1:])]:
+            module = word.replace(".", "/")
+            yield from (f"{module}.py", f"{module}/__init__.py")
+
+
+def _stamps(files: list[Path]) -> dict[Path, object]:
+    """No file is opened: on Windows, that could make an editor's save fail."""
+    stamps: dict[Path, object] = dict.fromkeys(files)
+    for file in files:
+        with suppress(OSError):
+            if file.is_file() and (status := file.stat()):
+                stamps[file] = status.st_mtime_ns, status.st_size, status.st_ino
+    return stamps
+
+
+def _wait_for_a_save(judged: dict[Path, object]) -> None:
+    """Until the files have changed and are at rest. An editor may take one away for a moment."""
+    submission, last = next(iter(judged)), judged
+    while True:
+        time.sleep(POLL_SECONDS)
+        now = _stamps(list(judged))
+        if now != judged and now == last and now[submission]:
+            return
+        last = now

@@ -1,0 +1,52 @@
+"""What each stage should do, and why. It is said in maths, so that it gives no repair away."""
+
+from __future__ import annotations
+
+from ..attention import forward
+from ..attention.forward import Stage
+from ..attention.problem import Problem
+from ..messages import Message, Text
+from ..variants import VARIANTS
+
+LARGE_SCORE = 100.0
+REASONS = {
+    "projection": Message(
+        "Why: Q, K and V are three views of the tokens, so each has its own layer: "
+        "Q = {Q}, K = {K}, V = {V}."
+    ),
+    "split": Message(
+        "Why: each head must get all the tokens, but only its own d_k columns of them: "
+        "head i has those from i · d_k on."
+    ),
+    "scores": Message(
+        "Why: a score compares one token's query with another's key, so a head's scores are "
+        "Q Kᵀ / √d_k. The root keeps wide heads from making them large."
+    ),
+    "softmax": Message(
+        "Why: each token shares its attention among the keys, so a row of weights is exp of that "
+        "row of scores, divided by its own sum."
+    ),
+    "weighting": Message(
+        "Why: a token's output is a weighted average of all the tokens' values, so each head "
+        "multiplies its weights by its V."
+    ),
+    "merge": Message(
+        "Why: row t of H must hold token t alone, so it is row t of every head, side by side."
+    ),
+    "output": Message("Why: the last layer mixes the heads, so the answer is {O}."),
+}
+OVERFLOW = Message(
+    "Why: exp overflows above about 709, and gives 0 far below 0. Subtracting a row's own maximum "
+    "from it changes no weight, and avoids both."
+)
+
+
+def reason(stage: Stage, problem: Problem, passes_simpler: bool) -> Text:
+    """Where a simpler problem passes, the fault lies in what this one has besides."""
+    featured = [one for one in VARIANTS if one.reason and {*one.features} & {*problem.features}]
+    if passes_simpler and featured:
+        return featured[-1].reason
+    if not passes_simpler:
+        return REASONS.get(stage, "")
+    is_large = forward.largest_score(problem) > LARGE_SCORE
+    return OVERFLOW if is_large and stage == "softmax" else ""
