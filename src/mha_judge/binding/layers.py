@@ -145,7 +145,8 @@ class Wiring:
     def callable_layers(self) -> dict[str, str]:
         """The names of the layers that make one part when they are called."""
         pairs = zip(self.parts, (layer.name for layer in self.layers))
-        return {part: name.removesuffix(".weight") for part, name in pairs if ".weight" in name}
+        layers = {part: name.removesuffix(".weight") for part, name in pairs if ".weight" in name}
+        return {part: re.sub(r"\.(\d+)", r"[\1]", name) for part, name in layers.items()}
 
     def load(self, instance: Any, p: Problem) -> bool:
         """Give the object the problem's weights. False if at these sizes it has no output layer."""

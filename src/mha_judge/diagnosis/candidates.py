@@ -93,6 +93,7 @@ class Candidates:
             yield from self._made(statement, [(1.7, "pass" if is_alone else " ")], 0)
             yield from self._lines_before(statement)
             yield from self._swapped_names(statement)
+            yield from self._reindented(statement)
         if isinstance(statement, ast.Assign):
             yield from self._made(statement.value, self._like_its_siblings(statement), 0)
 
@@ -106,6 +107,8 @@ class Candidates:
         if cancels or isinstance(outer, ast.Assign):
             sides = (side for side in ast.iter_child_nodes(outer) if isinstance(side, ast.expr))
             silly.update(map(self.code.of, sides))
+        if cancels:
+            silly.update([f"self.{text}" for text in silly])
         for cost, text in options:
             if text.strip(OPEN + CLOSE) not in silly and text.count("\n") <= old.count("\n"):
                 yield Edit(cost + extra, node, (Change(*span, text),))
@@ -164,6 +167,22 @@ class Candidates:
                 first = Change(*self.code.span(one), variable(other))
                 yield Edit(1.3, one, (first, Change(*self.code.span(other), variable(one))))
 
+    def _reindented(self, statement: ast.stmt) -> Iterator[Edit]:
+        """Into the loop above it, or out of the loop that it ends."""
+        outer, start = self.code.parents[statement], self.code.span(statement)[0]
+        body, margin = getattr(outer, "body", []), self._margin(statement)
+        if statement not in body[1:] or margin.strip() or "\n" in self.code.of(statement):
+            return
+        above = body[body.index(statement) - 1]
+        neighbours = [above.body[0]] if isinstance(above, ast.For) else []
+        if isinstance(outer, ast.For) and statement is body[-1]:
+            neighbours.append(outer)
+        for one in neighbours:
+            yield Edit(1.2, statement, (Change(start - len(margin), start, self._margin(one)),))
+
+    def _margin(self, statement: ast.stmt) -> str:
+        return self.code.lines[statement.lineno - 1][: statement.col_offset]
+
     def _like_its_siblings(self, statement: ast.Assign) -> Options:
         """For V's line, the line of Q or K with V's names in it."""
         names, target = self.names, variable(statement.targets[0])
@@ -189,7 +208,7 @@ class Candidates:
             if hasattr(last, "body"):  # lines keep their numbers, so it needs a blank one
                 blank = re.match(rb"[^\n]*\n([ \t]*)(?:\n|\Z)", self.code.data[end:])
                 start, end = (end + at for at in blank.span(1)) if blank else (0, 0)
-                line = self.code.lines[last.lineno - 1][: last.col_offset]
+                line = self._margin(last)
             for name in sorted({n for one in function.body for n in stored_names(one) if start}):
                 yield Edit(0, step.node, (Change(start, end, f"{line}return {name}"),))
 

@@ -104,6 +104,10 @@ class Edit(NamedTuple):
     adds: bool = False  # an addition can make up for a slip elsewhere, so it proves less
     leaves_unused: str = ""  # a name that nothing reads afterwards
 
+    def adds_within(self, code: Code) -> bool:
+        """Whether it adds to a mere part of an expression."""
+        return self.adds and not isinstance(code.parents[self.node], ast.stmt)
+
     def applied(self, code: Code) -> str:
         data = code.data
         for start, end, text in sorted(self.changes, reverse=True):

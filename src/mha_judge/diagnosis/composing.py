@@ -21,6 +21,8 @@ def composed(mending: Mending, outside: Sequence[Finding]) -> list[Finding]:
     """`outside` is what the submission's answers alone have shown."""
     source, findings, left = mending.source, list[Finding](), list(outside)
     told = _believable(mending.rounds, is_whole=bool(mending.proof))
+    if not mending.proof and len(outside) == 1 and outside[0].mistake:  # which explains it all
+        told = [(one, one.traced) for one in mending.rounds[:1]]
     edits = [(one.before, evidence.text) for one, evidence in told if evidence.text]
     fixes = fixes_for(edits, mending.text if mending.proof else None, source)
     proof = _proof([fix for fix in fixes if fix], mending.proof, told)
@@ -102,9 +104,10 @@ def _finding(one: Round, evidence: Evidence, other: Finding | None, source: Sour
     # A probe only guesses at the cause, which a repair has shown.
     if other and (other.mistake or not (evidence.mends_problem and evidence.sentences)):
         sentences += other.sentences
-        stage = stage if other.stage == "unknown" else other.stage
+        is_misused = other.stage == "projection" and stage == "weighting"  # V is right, but unused
+        stage = stage if other.stage == "unknown" or is_misused else other.stage
     if sentences and not evidence.is_certain:
-        sentences.append(reason(stage, one.problem, one.traced.passes_simpler))
+        sentences.append(reason(stage, one.problem, one.traced))
     made = Message("{quantities} ({lines})")
     right = [made.filled(quantities=q, lines=_lines(at, source)) for q, at in evidence.right_so_far]
     finding = Finding(
@@ -134,15 +137,20 @@ def _without_repeats(findings: list[Finding]) -> list[Finding]:
     """One mistake may take two edits of the same words. The first finding holds the fix of both."""
     kept: list[Finding] = []
     for finding in findings:
-        if finding.fix or not any(_is_same(finding, earlier) for earlier in kept):
+        same = next((i for i, earlier in enumerate(kept) if _repeats(finding, earlier)), None)
+        if same is None or finding.fix:
             kept.append(finding)
+        else:
+            kept[same] = replace(kept[same], mistake=kept[same].mistake or finding.mistake)
     return kept
 
 
-def _is_same(one: Finding, other: Finding) -> bool:
-    if not (one.excerpt and other.excerpt and one.excerpt.place == other.excerpt.place):
+def _repeats(later: Finding, earlier: Finding) -> bool:
+    """Whether it is about the same words, or about those that the earlier edit wrote."""
+    if not (later.excerpt and earlier.excerpt and later.excerpt.place == earlier.excerpt.place):
         return False
-    return one.stage == other.stage and one.mistake in ("", other.mistake)
+    is_same_part = tuple(later.excerpt.columns) in ((0, 0), tuple(earlier.excerpt.columns))
+    return later.stage == earlier.stage and is_same_part
 
 
 def _crash(evidence: Evidence, source: Source) -> Message:

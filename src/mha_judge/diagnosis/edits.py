@@ -141,6 +141,7 @@ class Editor:
         value = node.value
         if isinstance(value, bool):
             yield 1, str(not value)
+            yield from ((1.5, grouped(f"{name} is None")) for name in self._named("NoneType"))
         elif isinstance(value, str) and re.fullmatch(r"[a-zA-Z,. ]+->[a-zA-Z. ]*", value):
             yield from ((1, self.code.of(node).replace(value, new)) for new in _einsums(value))
         elif isinstance(value, str) and value.lstrip("-") == "inf":
@@ -166,27 +167,32 @@ class Editor:
 
     def _binop(self, node: ast.BinOp) -> Options:
         left, right = node.left, node.right
+        is_data = any(self.kinds.get(side, UNKNOWN).shape for side in (left, right))
+        signs = [sign for sign in SIGNS if not (is_data and sign in ("//", "%"))]
         is_power = isinstance(right, (ast.Constant, ast.UnaryOp))  # others can fill the memory
-        yield from self._signs(node, left, right, [*SIGNS, "**"] if is_power else list(SIGNS))
+        yield from self._signs(node, left, right, [*signs, "**"] if is_power else signs)
         yield 1.2, self._with(node, (left, self._own(right)), (right, self._own(left)))
         yield from ((1.8, self._own(side)) for side in (left, right))
         one, other, sign = self.code.of(left), self.code.of(right), _sign(node)
         types = [self.kinds.get(side, UNKNOWN).type for side in (left, right)]
         if sign == "*" and isinstance(left, ast.List) and len(left.elts) == 1:
             yield 1.5, f"[{self.code.of(left.elts[0])} for _ in range({other})]"  # no shared rows
+        if sign == "@" and one.endswith(".T"):
+            yield 1.2, f"{one.removesuffix('.T')} @ {self._own(right)}.T"
         if sign == "+" and types == ["list", "list"]:
             yield 1.5, f"[x + y for x, y in zip({one}, {other})]"
         if sign == "*" and types[0] == "array":
             yield 2.5, f"np.where({other}, {one}, -np.inf)"
+            yield 2.5, f"np.where({one}, {other}, 0.0)"  # 0 times infinity is NaN
         if sign == "*" and types[0] == "tensor":
             yield 2.5, f'{self._own(left)}.masked_fill({self._own(right)} == 0, float("-inf"))'
         for inner in (left, right):  # brackets that were forgotten, or put in the wrong place
             if isinstance(inner, ast.BinOp):
                 if inner is right:
-                    terms, signs = (left, inner.left, inner.right), (node, inner)
+                    terms, order = (left, inner.left, inner.right), (node, inner)
                 else:
-                    terms, signs = (inner.left, inner.right, right), (inner, node)
-                (a, b, c), (first, second) = map(self._own, terms), map(_sign, signs)
+                    terms, order = (inner.left, inner.right, right), (inner, node)
+                (a, b, c), (first, second) = map(self._own, terms), map(_sign, order)
                 yield 2, grouped(f"({a} {first} {b}) {second} {c}")
                 yield 2, grouped(f"{a} {first} ({b} {second} {c})")
                 yield 2.5, grouped(f"{grouped(f'{a} {second} {c}')} {first} {b}")

@@ -54,9 +54,10 @@ class Evidence:
     crash_line: int | None
     printed: str
     passes_simpler: bool = False  # an ordinary problem, or one with a feature less
+    has_scores: bool = False  # they are right, so a fault in their stage lies in a mask
     is_unfinished: bool = False
     is_certain: bool = False  # its sentences need no support, and no reason after them
     text: str = ""  # the whole source, with an edit
     mends_problem: bool = False  # with that edit, the traced problem passes
-    is_clear: bool = False  # or at least a quantity that was missing is computed
+    is_clear: bool = False  # or at least a quantity that was missing is made, and then used
     changes_form: bool = False  # the way to call it must be worked out again

@@ -94,7 +94,7 @@ def _quantities(p: Problem) -> Iterator[tuple[Quantity, Array]]:
         yield _within("scores", Message("terms of Q Kᵀ")), t.Q[:, :, None] * keys[:, None]
         shifted = forward.stabilise(middle.masked)
         for powers, of in (
-            (shifted, Message("the shifted scores")),
+            (shifted, Message("the scores less each row's maximum")),
             (middle.masked, SCORES.name),
         ):
             E = np.exp(powers)

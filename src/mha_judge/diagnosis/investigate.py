@@ -17,7 +17,7 @@ from ..messages import Message, Text
 from ..run.outcome import Outcome
 from .code import variable
 from .finding import Evidence
-from .fingerprints import Fingerprints, O
+from .fingerprints import SCORES, Fingerprints, H, O
 from .keeping import unasked_feature
 from .narration import Contrast, Narrator, next_step, right_so_far
 from .recording import Rerunner, Run
@@ -149,6 +149,8 @@ def _traced(trace: Trace, form: Form) -> Evidence:
                 return _evidence(trace, [], node.iter if isinstance(node, ast.For) else node.test)
         return _evidence(trace, [], None)
     stages = [trace.stage_of(noticed)]
+    if fault is not noticed and (reading := trace.reading(fault)) and reading.quantities == [H]:
+        stages.insert(0, "merge")
     # A helper with several callers may have crashed on what one of them gave it.
     may_be_callers = fault.index < 0 and trace.telling_step(fault) is not fault
     is_filled_elsewhere = variable(fault.node)  # a list, piece by piece
@@ -188,7 +190,7 @@ def _repaired(rerunner: Rerunner, trace: Trace, repair: Repair) -> Evidence:
         evidence,
         crash=evidence.crash if is_its_crash else "",
         mends_problem=repair.mends_problem,
-        is_clear=repair.is_clear,
+        is_clear=repair.mends_problem or contrast.is_a_step_on(),
         changes_form=rerunner.loaded.binding.is_blind,
     )
 
@@ -210,5 +212,6 @@ def _evidence(
         crash_line=trace.crash_line,
         printed=trace.run.printed,
         passes_simpler=bool(trace.usual),
+        has_scores=SCORES in trace.reached,
     )
     return replace(evidence, **more)

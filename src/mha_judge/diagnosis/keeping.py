@@ -27,7 +27,8 @@ def switches_off(rerunner: Rerunner, trace: Trace, edit: Edit, problems: Sequenc
     training = problems[0].but(is_training=True)
     if _is_random(rerunner, old, training) and not _is_random(rerunner, new, training):
         return True
-    if trace.run.crash:  # a branch that it should not have taken may be the very cause
+    # A branch may be the very cause of a crash, and a later crash may cut a loop short.
+    if trace.run.crash or rerunner.run(new, problems[0]).crash:
         return False
     lost = _entered(trace.recording)
     for problem in (problems[0], training, *problems[1:]):

@@ -104,6 +104,9 @@ class Mending:
             self.rounds.append(found)
             if not (edited := found.edited):
                 break
+            last_two = [one.edited for one in self.rounds[-2:] if one.edited]
+            if last_two[1:] and not any(one.is_clear or one.changes_form for one in last_two):
+                break  # it is wandering
             self.text = edited.text
             if not (edited.mends_problem or edited.changes_form):
                 continue

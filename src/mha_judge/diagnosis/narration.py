@@ -29,6 +29,7 @@ from .fingerprints import (
     O,
     Q,
     Quantity,
+    Reading,
     V,
     X,
     hides,
@@ -70,6 +71,8 @@ class Narrator:
             return Message(
                 "{start} up to {stop}", start=str(value.start or 0), stop=str(value.stop)
             )
+        if isinstance(value, tuple):
+            return Message("a tuple of {count} things", count=len(value))
         if value is None or kind.type == "int":
             return str(value)
         return Message("a {kind}", kind=type(value).__name__)
@@ -187,6 +190,7 @@ def _named_sizes(p: Problem) -> dict[int, str]:
 
 # What NumPy does that surprises people: the code, its operand's least number of axes, the fact.
 SURPRISES = [
+    (r"^\[\[.*\] ?\* ?\S+$", 0, Message("`[row] * n` holds one row n times, and not n rows.")),
     (r"\.T$", 3, Message(".T reverses all the axes.")),
     (r"\bdot\(", 3, Message("On stacks of matrices, dot pairs each matrix with every other.")),
     (
@@ -225,11 +229,14 @@ class Contrast:
         stages = self.after.stages_at(self.before.code.statement(self.edit.node).lineno)
         for _, new in [pair for pair in self.of_data if not variable(pair[1].node)][:1]:
             reading, own = self.after.reading(new), self.after.stage_of(new)
-            if reading and new not in self.after.made and self._only_moves(new):
-                first = reading.quantities[0]
-                own = own if first.made_in == "unknown" else _moved_in(first) or own
+            is_computed = reading and reading.quantities[0].made_in != "unknown"
+            if reading and is_computed and new not in self.after.made and self._only_moves(new):
+                own = _moved_in(reading) or own
             # To transpose K is part of the product.
             stages.insert(0, "scores" if own == "split" and "scores" in stages else own)
+        for old, new in self.of_data[:1]:
+            if old is self.before.unknown and variable(new.node):  # the edit takes a step away
+                stages.insert(0, self.before.stage_of(old))
         return [stage for stage in stages if stage != "unknown"] or self._stages_of_use()
 
     def _stages_of_use(self) -> list[Stage]:
@@ -238,11 +245,20 @@ class Contrast:
         for step in self.after.steps:
             if self.after.has_data(step) and _identity(step) not in old:
                 reading = None if step in self.after.made else self.after.reading(step)
-                moved_in = reading and _moved_in(reading.quantities[0])
+                moved_in = reading and _moved_in(reading)
                 line = self.after.code.statement(step.node).lineno
                 own = moved_in or self.after.stage_of(step)
                 return [own, *self.after.stages_at(line), "unknown"]
         return []
+
+    def is_a_step_on(self) -> bool:
+        """Whether a quantity that was missing is now made, and the next fault lies beyond it."""
+        before, after = self.before, self.after
+        gained = [one for one in MILESTONES if one in after.reached and one not in before.reached]
+        if not gained or (self.edit.adds_within(before.code) and not gained[1:]):
+            return False
+        stage = after.stage_of(after.noticed) if after.noticed else "unknown"
+        return gained[0] in (Q, K, V) or STAGES.index(stage) > STAGES.index(gained[0].made_in)
 
     def _only_moves(self, step: Step) -> bool:
         """Its numbers were there before the edit too, so the edit is about their places."""
@@ -252,6 +268,13 @@ class Contrast:
         """The node to point at, and what to say of it."""
         if plain := self.old.plain_slip(self.edit.node):
             return self.edit.node, plain
+        start, end, text = self.edit.changes[0]
+        if text.isspace() and self.before.code.data[start:end].isspace():
+            if len(text) > end - start:
+                return self.edit.node, Message(
+                    "this line runs once, but belongs in the loop above."
+                )
+            return self.edit.node, Message("this line is inside the loop, but belongs after it.")
         for old, new in self.of_data or self.pairs[::-1]:
             if difference := self._difference(old, new):
                 said = Joined(
@@ -261,8 +284,9 @@ class Contrast:
         node = self.edit.node
         if isinstance(node, ast.stmt) and not self.edit.changes[0].text.strip():
             return node, Message("this line should not be there: the answer is right without it.")
-        code = self.old.quoted(Step(node, None, 0))
-        return node, Message("{code} gives the next step the wrong value.", code=code)
+        said = Message("{code} gives the next step the wrong value.")
+        step = self.before.recording.samples.get(node) or Step(node, None, 0)
+        return node, Joined([said.filled(code=self.old.quoted(step)), self._surprise(step)], " ")
 
     def _difference(self, old: Step, new: Step) -> Message | None:
         needed, wanted = self.new.form(new), self.new.content(new)
@@ -290,7 +314,7 @@ class Contrast:
         elif self.before.held[old] == self.after.held[new]:
             said = Message("{code} holds {wanted}, but in the wrong places.")
         else:
-            said = Message("{code} takes the wrong part of {wanted}.")
+            said = Message("{code} should hold other numbers out of {wanted}.")
         return said.filled(form=form, content=content, needed=needed, wanted=wanted)
 
     def _surprise(self, step: Step) -> Text:
@@ -303,10 +327,15 @@ class Contrast:
         return next(facts, "")
 
 
-def _moved_in(quantity: Quantity) -> Stage | None:
-    """The stage of a step that only takes, moves or hides some of its numbers."""
-    if quantity in (SCORES, BARE_SCORES):
-        return "scores"
+def _moved_in(reading: Reading) -> Stage | None:
+    """The stage of a step that only takes, moves or hides numbers."""
+    quantity, shape = reading.quantities[0], reading.origins.shape[:-1]
+    if quantity in (SCORES, BARE_SCORES):  # unless it takes each row's maximum
+        return (
+            "scores"
+            if sorted(shape[-2:]) == sorted([reading.problem.T, reading.problem.key_count])
+            else None
+        )
     is_input_layer = quantity.made_in == "unknown" and quantity.used_in == "projection"
     return "split" if is_input_layer and quantity is not X else quantity.moved_in
 
@@ -323,7 +352,9 @@ def _first_difference(old: Step, new: Step) -> Message | None:
     differs = hidden_in_one if hidden_in_one.any() else old.numbers != new.numbers
     at = tuple(np.argwhere(differs)[0].tolist())
     is_bool = "bool" in str(getattr(old.value, "dtype", ""))
-    got, wanted = (bool(s.numbers[at]) if is_bool else f"{s.numbers[at]:.4g}" for s in (old, new))
+    got, wanted = (
+        bool(s.numbers[at]) if is_bool else f"{s.numbers[at] + 0.0:.4g}" for s in (old, new)
+    )
     said = Message("{code} has {got} at {place}, where it should have {wanted}.")
     return said.filled(got=got, wanted=wanted, place=list(at))
 

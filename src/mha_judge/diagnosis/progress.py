@@ -80,9 +80,12 @@ class Gauge:
         if (which := (array.shape, array.tobytes())) not in self._seen:
             rows = self.table.find(array[np.isfinite(array) & (array != 0)])
             layouts = self._layouts(array) if (rows >= 0).all() and self.table.problem.h > 1 else []
-            is_masked = (rows >= 0).any() and hides(array, self.table.problem)
+            is_masked = hides(array, self.table.problem) and self._holds_scores(rows)
             self._seen[which] = Seen(rows, frozenset(layouts), bool(is_masked))
         return self._seen[which]
+
+    def _holds_scores(self, rows: Array) -> bool:
+        return any(quantity.made_in == "scores" for quantity in self.table.shares(rows))
 
     def _layouts(self, array: Array) -> list[tuple[Quantity, str]]:
         reading = self.table.read(array)

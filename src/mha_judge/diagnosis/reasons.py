@@ -7,6 +7,7 @@ from ..attention.forward import Stage
 from ..attention.problem import Problem
 from ..messages import Message, Text
 from ..variants import VARIANTS
+from .finding import Evidence
 
 LARGE_SCORE = 100.0
 REASONS = {
@@ -41,12 +42,13 @@ OVERFLOW = Message(
 )
 
 
-def reason(stage: Stage, problem: Problem, passes_simpler: bool) -> Text:
+def reason(stage: Stage, problem: Problem, traced: Evidence) -> Text:
     """Where a simpler problem passes, the fault lies in what this one has besides."""
-    featured = [one for one in VARIANTS if one.reason and {*one.features} & {*problem.features}]
-    if passes_simpler and featured:
-        return featured[-1].reason
-    if not passes_simpler:
+    featured = [one for one in VARIANTS if {*one.features, one.built_in} & {*problem.features}]
+    reasons = [one.reason for one in featured if one.reason]
+    if reasons and (traced.passes_simpler or (stage == "scores" and traced.has_scores)):
+        return reasons[-1]
+    if not traced.passes_simpler:
         return REASONS.get(stage, "")
     is_large = forward.largest_score(problem) > LARGE_SCORE
     return OVERFLOW if is_large and stage == "softmax" else ""

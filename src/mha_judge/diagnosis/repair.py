@@ -14,7 +14,6 @@ One that switches a feature off is never taken (keeping.py).
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
@@ -22,7 +21,7 @@ from typing import NamedTuple
 from ..attention.answer import Tolerance, model_key
 from ..attention.problem import Problem
 from .candidates import Candidates
-from .code import Edit, stored_names
+from .code import Edit, stored_names, variable
 from .keeping import switches_off
 from .progress import Gauge
 from .recording import Rerunner
@@ -32,19 +31,19 @@ from .trace import Trace
 EDITS = 1500  # in one search
 STEPS_PER_CALL = 2000  # a run of plain loops counts as a call for each this many of its steps
 LOOK_ON = 80  # more calls, once an edit has helped
-CLEARLY = 0.4  # of a quantity
+CLEARLY = 0.45  # of a quantity
+WITHIN = 0.45  # of its gain counts, where the rest of an expression may spoil the new numbers again
 
 
 class Merit(NamedTuple):
     passed: int  # of the problems; 0 unless the traced one is among them
-    progress: float
+    gain: float  # in progress
     runs: bool  # it no longer crashes
 
 
 class Repair(NamedTuple):
     edit: Edit
     mends_problem: bool  # otherwise it only gets further, and another mistake waits
-    is_clear: bool  # it passes, or computes a quantity that was missing
 
 
 class Search:
@@ -61,35 +60,35 @@ class Search:
         self.rerunner, self.trace, self.code, self.problems = rerunner, trace, trace.code, problems
         self.calls, self._price = calls, max(len(trace.steps) / STEPS_PER_CALL, 1)
         self._gauge = Gauge(rerunner, trace.recording, trace.table)
+        self._no_edit = Edit(0, self.code.trees[0], ())
+        _, self._progress = self._gauge.run(self._no_edit)
         self._key = cache(lambda i: model_key(problems[i], tolerance))
         self._passed_before = cache(lambda i: self._passes(self.code.text, i))
 
     def best(self) -> Repair | None:
-        edits = Candidates(self.trace).ranked()[:EDITS]
+        edits = Candidates(self.trace).ranked()
         found, enough = None, 0.0  # the search ends when no more calls than this are left
-        start = most = self._merit(Edit(0, self.code.trees[0], ()))
-        for edit in edits:
+        most = self._merit(self._no_edit)
+        for edit in edits[:EDITS]:
             if self.calls <= 0 or most.passed == len(self.problems):
                 break
             is_rival = found and self._line(edit) == self._line(found)
             if self.calls <= enough - (LOOK_ON / 2 if is_rival else 0):
                 continue
-            if (merit := self._merit(edit)) > most and self._is_fair(edit, merit, start):
+            if (merit := self._merit(edit)) > most and self._is_fair(edit, merit):
                 found, most = edit, merit
-                enough = max(enough, self.calls - self._patience(edit, merit, start))
+                enough = max(enough, self.calls - self._patience(merit))
         if not found:
             return None
-        plainest = self._plainest(found, most, edits[edits.index(found) + 1 :])
-        return Repair(plainest.tidied(self.code), most.passed > 0, _is_clear(most, start))
+        while plainer := self._plainer(found, most, edits[edits.index(found) + 1 :]):
+            found, most = plainer
+        return Repair(found.tidied(self.code), most.passed > 0)
 
-    def _patience(self, edit: Edit, merit: Merit, start: Merit) -> float:
+    def _patience(self, merit: Merit) -> float:
         """The calls to spend on finding a better edit than this: fewer, the more it has helped."""
         if merit.passed:
             return LOOK_ON
-        gain = merit.progress - start.progress
-        if edit.adds and not isinstance(self.code.parents[edit.node], ast.stmt):
-            gain -= 1  # the rest of the expression may spoil the new numbers again
-        return LOOK_ON / max(gain, 1) if gain >= CLEARLY else 5 * LOOK_ON
+        return LOOK_ON / max(merit.gain, 1) if merit.gain >= CLEARLY else 5 * LOOK_ON
 
     def _line(self, edit: Edit) -> int:
         return self.code.statement(edit.node).lineno
@@ -100,7 +99,8 @@ class Search:
         if run.passes(self._key(0)):
             passed = self._passed(edit.applied(self.code))
             return Merit(passed, 0.0, bool(passed))
-        return Merit(0, round(progress, 2), not run.crash)
+        share = WITHIN if edit.adds_within(self.code) else 1.0
+        return Merit(0, round(share * (progress - self._progress), 2), not run.crash)
 
     def _passes(self, text: str, i: int) -> bool:
         self.calls -= self._price
@@ -116,8 +116,8 @@ class Search:
                 return 0
         return passed
 
-    def _is_fair(self, edit: Edit, merit: Merit, start: Merit) -> bool:
-        if not merit.passed and merit.progress <= start.progress:
+    def _is_fair(self, edit: Edit, merit: Merit) -> bool:
+        if not merit.passed and merit.gain <= 0:
             # Any edit may stop a crash. But an object's layers make no sense until it is built.
             in_constructor = getattr(self.code.function(edit.node), "name", "") == "__init__"
             return self.rerunner.loaded.binding.is_blind and in_constructor
@@ -127,23 +127,21 @@ class Search:
         is_patch = edit.adds and self.trace.unusual and self._line(edit) in self.trace.usual
         return not (is_patch or switches_off(self.rerunner, self.trace, edit, self.problems))
 
-    def _plainest(self, found: Edit, merit: Merit, rest: list[Edit]) -> Edit:
-        """An edit as good that adds nothing, or that mends a value which `found` leaves unused."""
-
-        stored = cache(stored_names)
+    def _plainer(self, found: Edit, merit: Merit, rest: list[Edit]) -> tuple[Edit, Merit] | None:
+        """An edit as good that adds nothing, or that mends a value where `found` only avoids it."""
+        stored, step = cache(stored_names), self.trace.recording.samples.get(found.node)
+        is_size = step and variable(step.node) and step.index >= 0 and not self.trace.has_data(step)
+        made_in = self.code.statement(self.trace.origin(step).node) if step and is_size else None
 
         def is_plainer(edit: Edit) -> bool:
-            if found.leaves_unused in stored(self.code.statement(edit.node)):
+            statement = self.code.statement(edit.node)
+            if statement is made_in or found.leaves_unused in stored(statement):
                 return True
             return found.adds and not edit.adds and edit.cost < max(found.cost + 1, 4)
 
         rivals = [edit for edit in rest if self._line(edit) != self._line(found)]
-        for edit in list(filter(is_plainer, rivals))[: int(LOOK_ON / self._price)]:
-            is_as_good = self._merit(edit) >= merit
-            if is_as_good and not switches_off(self.rerunner, self.trace, edit, self.problems):
-                return edit
-        return found
-
-
-def _is_clear(merit: Merit, start: Merit) -> bool:
-    return merit.passed > 0 or merit.progress >= start.progress + CLEARLY
+        most = (3 if made_in or found.leaves_unused else 1) * LOOK_ON / self._price
+        for edit in list(filter(is_plainer, rivals))[: int(most)]:
+            if (its := self._merit(edit)) >= merit and self._is_fair(edit, its):
+                return edit, its
+        return None

@@ -30,8 +30,11 @@ from ..binding.call import numbers_of
 from .code import variable
 from .fingerprints import (
     BIASES,
+    GIVEN,
     UNBIASED,
     Fingerprints,
+    H,
+    K,
     O,
     Q,
     Quantity,
@@ -150,7 +153,15 @@ class Values:
         if reading and not made:
             return reading.quantities[0].moved_in or reading.quantities[0].used_in
         latest = max(given, key=lambda q: (_rank(q.made_in), -_rank(q.used_in)), default=None)
-        return latest.used_in if latest else "unknown"
+        return (self._skipped_move(step) or latest.used_in) if latest else "unknown"
+
+    def _skipped_move(self, step: Step) -> Stage | None:
+        """Where Q and K are used with all their heads at once, or H with its heads still apart."""
+        readings = list(filter(None, map(self.reading, self.recording.operands(step))))
+        held = [(one.quantities, "hk" in one.axes) for one in readings]
+        if self.table.problem.h > 1 and held == [([Q], True), ([K], True)]:
+            return "split"
+        return "merge" if self.table.problem.h > 1 and held == [([H], False)] else None
 
     def stages_at(self, line: int) -> list[Stage]:
         """Those of the statement on a line, with what it calls. The last comes first."""
@@ -314,8 +325,10 @@ class Trace(Values):
     @property
     def noticed(self) -> Step | None:
         seen = self.scramble or self.unknown or self.failure
-        is_earlier = self.unusual and not (seen and (seen.index < self.unusual.index))
-        return self.unusual if is_earlier else seen
+        if not (seen and self.unusual):
+            return seen or self.unusual
+        is_unusual_too = self.code.statement(seen.node).lineno not in self.usual
+        return seen if is_unusual_too or seen.index < self.unusual.index else self.unusual
 
     @cached_property
     def fault(self) -> Step | None:
@@ -325,6 +338,8 @@ class Trace(Values):
             return None
         if step is self.scramble and (layout := self._layout_of(step)):
             return layout
+        if step is self.failure and (part := self._one_head_of_h(step)):
+            return self.origin(part)
         if lacking := self._lacking_bias(step):
             return self.telling_step(lacking) if {Q, V} & self.reached.keys() else lacking
         # A helper that is right for other callers passes the blame to its call.
@@ -332,9 +347,18 @@ class Trace(Values):
         others = (one for one in self.made if calls and self.code.function(one.node) is function)
         for theirs in filter(None, dict.fromkeys(tuple(self.calls(one)) for one in others)):
             differing = [call for call in calls if call.node not in [t.node for t in theirs]]
-            if differing and theirs[0].index >= 0 and self.reading(theirs[0]):
-                return differing[0]
+            was_right = theirs[0].index >= 0 and self.reading(theirs[0])
+            if was_right and (differing or (self.usual and theirs[0] is not calls[0])):
+                return (differing or calls)[0]
         return step
+
+    def _one_head_of_h(self, step: Step) -> Step | None:
+        """The operand that holds only some heads, where the other is all of W_O."""
+        held = {one: self.quantities(self._data_of(one)) for one in self.recording.operands(step)}
+        p = self.table.problem
+        if not any(counts[GIVEN["W_O"]] == p.W_O.size for counts in held.values()):
+            return None
+        return next((one for one, counts in held.items() if 0 < counts[H] < p.X.size), None)
 
     def _lacking_bias(self, step: Step) -> Step | None:
         """Where X W was made, if this step takes it for Q or V with no bias at hand."""
