@@ -122,12 +122,13 @@ def resized(p: Problem, d_model: int, h: int) -> Problem:
 
     One that was designed keeps its very scores, if it fits. Any other keeps their size.
     """
+    calling = {"features": p.features, "is_training": p.is_training}
     if p.d_model > d_model or p.d_k > d_model // h or p.W_Q.all():
         drawn = _ordinary_weights(d_model, h)
         X = np.random.RandomState(p.X.size + p.h).uniform(-1.7, 1.7, (p.T, d_model))
         wanted = forward.largest_score(p.but(features=()))
         gain = math.sqrt(wanted / forward.largest_score(drawn.but(X=X)))
-        return drawn.but(X=X * np.clip(gain, 0.1, 500), features=p.features)
+        return drawn.but(X=X * np.clip(gain, 0.1, 500), **calling)
 
     def widened(M: Array) -> Array:  # each new head is an old one, padded with zeros
         heads = M.reshape(len(M), p.h, p.d_k)[:, np.arange(h) % p.h]
@@ -141,7 +142,7 @@ def resized(p: Problem, d_model: int, h: int) -> Problem:
         layers[f"W_{part}"] = np.pad(widened(getattr(p, f"W_{part}")), [(0, spare), (0, 0)])
         layers[f"b_{part}"] = widened(getattr(p, f"b_{part}")[None])[0]
     X = np.pad(p.X, [(0, 0), (0, spare)])
-    return transparent(X, h).but(**layers, features=p.features)
+    return transparent(X, h).but(**layers, **calling)
 
 
 @lru_cache(4)

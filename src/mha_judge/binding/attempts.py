@@ -17,7 +17,7 @@ from ..attention import forward
 from ..attention.problem import Problem
 from ..attention.recipes import ORDINARY
 from ..source.text import Declined
-from ..variants.variant import Attempt
+from ..variants.variant import Attempt, Parameter, Use
 from .call import Called, call, reseed
 from .convention import Convention
 from .guards import Budget, RanAway, budget, is_users
@@ -31,6 +31,15 @@ Observer = Callable[[FrameType, object], None]
 @dataclass(frozen=True)
 class Tried(Attempt):
     convention: Convention = field(default=None, repr=False)  # type: ignore[assignment]
+    arguments: dict[Parameter, Any] = field(default_factory=dict, repr=False)  # after the call
+
+    @property
+    def overwritten(self) -> list[str]:
+        """The masks and tables that it changed in place."""
+        c = self.convention
+        fresh = c.arguments(self.problem) if self.arguments else {}
+        arrays = [p for p in fresh if isinstance(c.reading[p], Use) and hasattr(fresh[p], "shape")]
+        return [p.name for p in arrays if not np.array_equal(fresh[p], self.arguments[p])]
 
     @property
     def crash_frames(self) -> list[tuple[FrameType, int]]:
@@ -97,6 +106,7 @@ class Prober:
             steps=sum(lines.values()),
             convention=convention if pick is None else replace(convention, pick=pick),
             result=called.result,
+            arguments=called.arguments or {},
         )
         return replace(tried, right=self.gives(tried, problem))
 

@@ -39,6 +39,7 @@ class Called(NamedTuple):
     answer: Answer = Answer()
     result: Any = None  # as the submission returned it
     crash: BaseException | None = None
+    arguments: Any = None  # as the call left them
 
 
 class Binding:
@@ -95,7 +96,7 @@ def call(
             except BaseException as crash:
                 return Called(crash=crash)
     try:
-        return Called(binding.answer(result, problem), result)
+        return Called(binding.answer(result, problem), result, arguments=arguments)
     except Exception as crash:
         if not any(is_users(frame) for frame, _ in traceback.walk_tb(crash.__traceback__)):
             raise

@@ -7,6 +7,8 @@ from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
+import numpy as np
+
 from ..attention.problem import Feature, Problem, terms
 from ..attention.recipes import ORDINARY
 from ..messages import Joined, Message, Text
@@ -25,8 +27,8 @@ from ..variants.variant import (
     Uses,
     Variant,
 )
-from .attempts import Prober
-from .convention import Container, Convention, reset_method
+from .attempts import Prober, Tried
+from .convention import BATCH_FIRST, SEQUENCE_FIRST, Container, Convention, reset_method
 from .evidence import declined
 from .form import phrase
 from .signature import Options, Origin
@@ -103,7 +105,7 @@ class Examined:
     def claimed(self, variant: Variant) -> list[Parameter]:
         return [p for p, one in self.options.items() if type(one.variant) is type(variant)]
 
-    def attempt(self, problem: Problem, uses: Uses | None = None) -> Attempt:
+    def attempt(self, problem: Problem, uses: Uses | None = None) -> Tried:
         reading = {**self.convention.reading, **(uses or {})}
         return self.prober.attempt(replace(self.convention, reading=reading), problem)
 
@@ -117,7 +119,7 @@ class Examined:
         self.convention = replace(self.convention, reading={**self.convention.reading, **uses})
 
     def warn(self, note: Message) -> None:
-        self.notes.append(note)
+        self.notes += [] if note in self.notes else [note]
 
     def decline(self, reason: Message) -> Exception:
         return declined(self.prober.target, reason, needs_instance=True)
@@ -166,17 +168,32 @@ def covered(callee: Examined) -> Convention:
 
 def _other_calls(callee: Examined) -> Iterator[Message]:
     """Warnings for calls that should change nothing, though no case makes them."""
-    for p, way in callee.convention.reading.items():
+    c = callee.convention
+    for p, way in c.reading.items():
         if way is DEFAULT and isinstance(p.default, bool) and p.is_named(HARMLESS):
-            tried = callee.attempt(callee.probe, {p: Fixed(not p.default)})
+            tried = _with_flag_turned(callee, p)
             note = Message("its output is wrong with {name}={value}", value=not p.default)
         elif way is Role.VALUES and not (p.required or callee.is_projected or callee.has_positions):
             tried = callee.attempt(callee.probe.adding(cross.OTHER_KEYS), {p: DEFAULT})
             note = Message("given keys but no {name}, it does not take the values from the keys")
+        elif way is Role.TOKENS and c.container is Container.ARRAYS:
+            whole = callee.fitted(callee.probe)
+            whole = whole.but(X=np.rint(2 * whole.X))
+            tried = callee.attempt(whole, {p: Fixed(c.arguments(whole)[p].astype(np.int64))})
+            note = Message("its output is wrong where {name} is an array of ints")
         else:
             continue
-        if tried.output is not None and not tried.right and not p.is_named("batchfirst"):
+        if tried.output is not None and not tried.right:
             yield note.filled(name=p.name)
+
+
+def _with_flag_turned(callee: Examined, flag: Parameter) -> Tried:
+    c, problem = callee.convention, callee.probe
+    if flag.is_named("batchfirst") and c.layout in (BATCH_FIRST, SEQUENCE_FIRST):
+        c = replace(c, layout=SEQUENCE_FIRST if c.layout == BATCH_FIRST else BATCH_FIRST)
+        problem = problem.adding(batch.LAST)
+    turned = replace(c, reading={**c.reading, flag: Fixed(not flag.default)})
+    return callee.prober.attempt(turned, problem)
 
 
 def _combinations(callee: Examined, coverage: dict[str, Coverage]) -> Iterator[tuple[Feature, ...]]:
@@ -192,8 +209,11 @@ def _combinations(callee: Examined, coverage: dict[str, Coverage]) -> Iterator[t
         problem = callee.probe.adding(*always, *some)
         if not all(variant.allows(callee, problem) for variant in VARIANTS):
             return False
-        if callee.works and callee.attempt(problem).refused:
+        if callee.works and (tried := callee.attempt(problem)).refused:
             refused.append(some)
+        elif callee.works and tried.overwritten:
+            note = Message("it changes its argument {name}, so a later call with that is wrong")
+            callee.warn(note.filled(name=tried.overwritten[0]))
         return some not in refused
 
     for some in pairs:

@@ -14,6 +14,7 @@ from ..attention.problem import NAMES
 from .code import CLOSE, NEW_LINE, OPEN, Change, Edit, grouped, own_nodes, stored_names, variable
 from .edits import UNKNOWN, Editor, Options, row_terms
 from .fingerprints import BARE_PRODUCTS, PRODUCTS
+from .moves import moves
 from .recording import Recording, kind_of
 from .trace import Trace
 
@@ -60,6 +61,8 @@ class Candidates:
                 edits += [
                     e._replace(cost=e.cost + depth / 2) for e in self._signature(function, editor)
                 ]
+            for edit in [] if hasattr(statement, "body") else moves(self.code, statement):
+                edits.append(edit._replace(cost=edit.cost + DEPTH_COST * depth))
             for edit in self._edits(statement, editor):
                 edit = self._with_idleness(edit, editor)
                 cost = edit.cost + DEPTH_COST * depth
@@ -93,7 +96,6 @@ class Candidates:
             yield from self._made(statement, [(1.7, "pass" if is_alone else " ")], 0)
             yield from self._lines_before(statement)
             yield from self._swapped_names(statement)
-            yield from self._reindented(statement)
         if isinstance(statement, ast.Assign):
             yield from self._made(statement.value, self._like_its_siblings(statement), 0)
 
@@ -167,22 +169,6 @@ class Candidates:
                 first = Change(*self.code.span(one), variable(other))
                 yield Edit(1.3, one, (first, Change(*self.code.span(other), variable(one))))
 
-    def _reindented(self, statement: ast.stmt) -> Iterator[Edit]:
-        """Into the loop above it, or out of the loop that it ends."""
-        outer, start = self.code.parents[statement], self.code.span(statement)[0]
-        body, margin = getattr(outer, "body", []), self._margin(statement)
-        if statement not in body[1:] or margin.strip() or "\n" in self.code.of(statement):
-            return
-        above = body[body.index(statement) - 1]
-        neighbours = [above.body[0]] if isinstance(above, ast.For) else []
-        if isinstance(outer, ast.For) and statement is body[-1]:
-            neighbours.append(outer)
-        for one in neighbours:
-            yield Edit(1.2, statement, (Change(start - len(margin), start, self._margin(one)),))
-
-    def _margin(self, statement: ast.stmt) -> str:
-        return self.code.lines[statement.lineno - 1][: statement.col_offset]
-
     def _like_its_siblings(self, statement: ast.Assign) -> Options:
         """For V's line, the line of Q or K with V's names in it."""
         names, target = self.names, variable(statement.targets[0])
@@ -208,7 +194,7 @@ class Candidates:
             if hasattr(last, "body"):  # lines keep their numbers, so it needs a blank one
                 blank = re.match(rb"[^\n]*\n([ \t]*)(?:\n|\Z)", self.code.data[end:])
                 start, end = (end + at for at in blank.span(1)) if blank else (0, 0)
-                line = self._margin(last)
+                line = self.code.margin(last)
             for name in sorted({n for one in function.body for n in stored_names(one) if start}):
                 yield Edit(0, step.node, (Change(start, end, f"{line}return {name}"),))
 

@@ -8,6 +8,8 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
+from ..messages import Text
+
 FUNCTIONS = (ast.FunctionDef, ast.Lambda)
 OPEN, CLOSE = "\x01", "\x02"  # brackets that are dropped where they make no difference
 NEW_LINE = ";\f"  # stands for a line break until the fix is shown
@@ -46,6 +48,10 @@ class Code:
     def column_at(self, offset: int) -> int:
         """In characters."""
         return len(self.data[self._starts[self.line_at(offset) - 1] : offset].decode())
+
+    def margin(self, statement: ast.stmt) -> str:
+        """What stands before it on its line."""
+        return self.lines[statement.lineno - 1][: statement.col_offset]
 
     def outwards(self, node: ast.AST | None) -> Iterator[ast.AST]:
         """The node, and then all that hold it."""
@@ -102,6 +108,7 @@ class Edit(NamedTuple):
     node: ast.AST  # where the first change is
     changes: tuple[Change, ...]
     adds: bool = False  # an addition can make up for a slip elsewhere, so it proves less
+    moves: Text = ""  # what is wrong with the place of a line that it moves
     leaves_unused: str = ""  # a name that nothing reads afterwards
 
     def adds_within(self, code: Code) -> bool:

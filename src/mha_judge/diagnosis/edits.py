@@ -333,7 +333,8 @@ class Editor:
             yield from ((2.2, own + ending) for ending in (".contiguous()", ".unsqueeze(1)"))
             yield 3, f"{own}.softmax(dim=-1)"
         library = {"float": "math", "array": "np", "tensor": "torch"}.get(kind.type)
-        if library in self.scope and not isinstance(node, ast.Name):
+        is_argument = isinstance(self.code.parents[node], ast.Call)
+        if library in self.scope and (is_argument or not isinstance(node, ast.Name)):
             yield 2.4, f"{library}.exp({self.code.of(node)})"
         if kind.type == "list":
             yield 3.5, f"{own}[0]"

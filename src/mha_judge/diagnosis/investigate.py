@@ -149,8 +149,8 @@ def _traced(trace: Trace, form: Form) -> Evidence:
                 return _evidence(trace, [], node.iter if isinstance(node, ast.For) else node.test)
         return _evidence(trace, [], None)
     stages = [trace.stage_of(noticed)]
-    if fault is not noticed and (reading := trace.reading(fault)) and reading.quantities == [H]:
-        stages.insert(0, "merge")
+    if fault is not noticed and (reading := trace.reading(fault)):  # it holds too few of them
+        stages[:0] = {(H,): ["merge"], (SCORES,): ["scores"]}.get(tuple(reading.quantities), [])
     # A helper with several callers may have crashed on what one of them gave it.
     may_be_callers = fault.index < 0 and trace.telling_step(fault) is not fault
     is_filled_elsewhere = variable(fault.node)  # a list, piece by piece

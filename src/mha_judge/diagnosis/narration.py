@@ -137,6 +137,8 @@ class Narrator:
                 "{code} is {form}. It holds {content}, but numbers of different tokens or heads "
                 "are mixed up."
             )
+        elif content and step is trace.fault is not trace.noticed:
+            said = Message("{code} is {form}. It holds only some of {content}.")
         elif content:
             said = Message("{code} is {form}. It holds {content}.")
         elif given := self._given_to(step):
@@ -255,6 +257,8 @@ class Contrast:
         """Whether a quantity that was missing is now made, and the next fault lies beyond it."""
         before, after = self.before, self.after
         gained = [one for one in MILESTONES if one in after.reached and one not in before.reached]
+        if after.run.crash and not before.run.crash:
+            return False
         if not gained or (self.edit.adds_within(before.code) and not gained[1:]):
             return False
         stage = after.stage_of(after.noticed) if after.noticed else "unknown"

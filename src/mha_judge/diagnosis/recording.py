@@ -256,7 +256,7 @@ class Rerunner:
             try:
                 with traced_again(), np.errstate(all="ignore"):
                     loaded = self.loaded.redefined(codes)
-                    *_, (answer, result, crash) = map(loaded.call, problems)
+                    *_, (answer, result, crash, _) = map(loaded.call, problems)
             except (Exception, TooLong) as error:  # after an edit, it may no longer fit its binding
                 crash = error
         if crash is None:

@@ -30,7 +30,9 @@ from ..binding.call import numbers_of
 from .code import variable
 from .fingerprints import (
     BIASES,
+    CHANCE,
     GIVEN,
+    SCORES,
     UNBIASED,
     Fingerprints,
     H,
@@ -340,6 +342,8 @@ class Trace(Values):
             return layout
         if step is self.failure and (part := self._one_head_of_h(step)):
             return self.origin(part)
+        if step is self.unknown and (some := self._only_some_scores(step)):
+            return self.origin(some)
         if lacking := self._lacking_bias(step):
             return self.telling_step(lacking) if {Q, V} & self.reached.keys() else lacking
         # A helper that is right for other callers passes the blame to its call.
@@ -359,6 +363,15 @@ class Trace(Values):
         if not any(counts[GIVEN["W_O"]] == p.W_O.size for counts in held.values()):
             return None
         return next((one for one, counts in held.items() if 0 < counts[H] < p.X.size), None)
+
+    def _only_some_scores(self, step: Step) -> Step | None:
+        """The variable with scores in it, where the run ends without ever making most of them."""
+        made = self.quantities(self.known)[SCORES]
+        if self.run.crash or self.table.problem.visible() is not None:
+            return None
+        held = (one for one in self.recording.parts(step) if variable(one.node))
+        whole = (one for one in held if self.quantities(self.held[one])[SCORES] == made > CHANCE)
+        return next(whole, None) if 2 * made < self.table.count(SCORES) else None
 
     def _lacking_bias(self, step: Step) -> Step | None:
         """Where X W was made, if this step takes it for Q or V with no bias at hand."""

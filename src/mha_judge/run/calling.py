@@ -83,7 +83,7 @@ def call(
 
     EmptyInput.was_read = False
     try:
-        answer, _, crash = loaded.call(problem, running(), measured())
+        answer, _, crash, _ = loaded.call(problem, running(), measured())
     except (MemoryError, Declined) as error:
         crash = error
     if crash is None:

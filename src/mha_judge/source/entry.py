@@ -53,12 +53,16 @@ def candidates(script: Script) -> list[str]:
     def attends(name: str) -> bool:
         return any(map(ATTENDS.search, script.declared(name)))
 
+    def has_heads(name: str) -> bool:
+        bases = [ast.unparse(base) for base in getattr(every[name].node, "bases", [])]
+        return any(_has_heads(every[one]) for one in (name, *bases) if one in every)
+
     def unwrapped(pool: list[str], inner: list[str]) -> list[str]:
         """A block that wraps attention adds to it: norms, a residual, an MLP."""
         return [name for name in pool if not (WRAPPER.search(name) and uses[name] & {*inner})]
 
     named = [name for name in main if names.ATTENTION.search(name) and _takes_input(main[name])]
-    multi = [name for name in named if names.MULTI_HEAD.search(name) or _has_heads(main[name])]
+    multi = [name for name in named if names.MULTI_HEAD.search(name) or has_heads(name)]
     headed = [name for name in main if _has_heads(main[name]) and attends(name)]
     keyed = [name for name in every if _has_keys(every[name].parameters) and attends(name)]
     pool = (

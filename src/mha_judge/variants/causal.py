@@ -74,6 +74,8 @@ class CausalAttention(Variant):
         return []
 
     def examine(self, callee: Callee) -> Coverage | None:
+        if callee.probe.has(Causal):  # it is causal with them off, so they are for something else
+            callee.adopt({p: DEFAULT for p, flag in callee.uses(Flag).items() if not flag.is_plain})
         flags = callee.uses(Flag)
         if ALWAYS in callee.task.always:
             return self.coverage_always([parameter.name for parameter in flags])

@@ -347,9 +347,19 @@ def _warn_of_other_shapes(
     lacks_batch = right.is_batched and "B" not in "".join(right.axes)
     # With as many heads as sequences, a mask on the wrong axis raises no error.
     even = mild(5, 3 * BATCH, BATCH).adding(*callee.probe.features)
+
+    def warn_if_by_luck(mask: Mask) -> None:
+        attempt = callee.attempt(even.adding(mask.feature), {parameter: mask})
+        if attempt.output is not None and not attempt.right and callee.attempt(even).right:
+            note = Message("its {name} of shape {shape} is wrong for as many sequences as heads")
+            callee.warn(note.filled(name=parameter.name, shape=mask.shape))
+
+    warn_if_by_luck(right)
     for count in {len(one.axes) for one in alike} - {len(right.axes)}:
         masks = [one for one in alike if len(one.axes) == count]
         tried = [callee.attempt(callee.probe.adding(m.feature), {parameter: m}) for m in masks]
+        for mask in [mask for mask, attempt in zip(masks, tried) if attempt.right][:1]:
+            warn_if_by_luck(mask)
         if any(attempt.right or attempt.refused for attempt in tried):
             continue
         first = callee.attempt(even.adding(masks[0].feature), {parameter: masks[0]})
