@@ -18,6 +18,7 @@ PASTED = ROOT / "tests" / "pasted"
 # Model-written and model-labelled. Each file's docstring says what it does.
 RIGHT = sorted((ROOT / "tests" / "submissions" / "right").glob("*.py"))
 WRONG = sorted((ROOT / "tests" / "submissions" / "wrong").glob("*.py"))
+STYLES = ROOT / "tests" / "submissions" / "styles"
 SOLUTION, REFERENCE = ROOT / "solution.py", ROOT / "reference_naive.py"
 TEXTBOOK = ROOT / "examples" / "textbook.py"
 JUDGE = [sys.executable, str(ROOT / "judge.py")]
@@ -95,6 +96,15 @@ def edited_textbook(old, new):
     source = TEXTBOOK.read_text("utf-8")
     assert source.count(old) == 1
     return write("attempt.py", source.replace(old, new))
+
+
+def slipped(style, *changes):
+    """A right file with slips in it, and their lines."""
+    text, lines = (STYLES / f"{style}.py").read_text("utf-8"), []
+    for old, new in zip(changes[::2], changes[1::2]):
+        lines.append(text[: text.index(old)].count("\n") + 1)
+        text = text.replace(old, new, 1)
+    return write("attempt.py", text), lines
 
 
 @lru_cache(1)

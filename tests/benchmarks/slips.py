@@ -1,4 +1,4 @@
-"""How often the judge names the line of a one-token slip or a whole mistake, and repairs it."""
+"""How often the judge names the line of a slip, several slips or a whole mistake, and repairs."""
 
 import ast
 import json
@@ -14,6 +14,14 @@ from statistics import median
 from tempfile import TemporaryDirectory
 from time import perf_counter
 
+from mha_judge import kit
+from mha_judge.attention.answer import Tolerance
+from mha_judge.cases.reading import load_cases
+from mha_judge.run.opening import open_runner
+from mha_judge.run.outcome import Limits, Submission
+from mha_judge.run.verdicts import judge as judged
+
+QUICK_CASES = load_cases(kit.CASES, ["odd_sizes", "exp_overflows"])
 FILES = Path(__file__).resolve().parents[1] / "submissions"
 JUDGE = [sys.executable, FILES.parents[1] / "judge.py"]
 SMALL = [f"--group={group}" for group in ("sample", "edge", "numeric", "random")]
@@ -131,9 +139,29 @@ def score(label, lines, faulty):
     return seconds
 
 
+def several(source, random):
+    """Three to five slips, in different statements: the text's lines, and the faulty ones."""
+    lines, faulty = source.split("\n"), {}
+    wanted = random.randint(3, 5)
+    for _, number, new, span in slips(source, 40, random):
+        alone = [*source.split("\n")[: number - 1], new, *source.split("\n")[number:]]
+        if len(faulty) < wanted and span not in faulty and is_wrong(alone):
+            lines[number - 1] = faulty[span] = new
+    return lines, faulty
+
+
+def is_wrong(lines):
+    """By the judge's verdict alone, which needs no diagnosis."""
+    attempt.write_text("\n".join(lines), "utf-8")
+    with open_runner(Submission(attempt), Limits()) as runner:
+        results = judged(runner, [*QUICK_CASES, *runner.form.cases()], Tolerance())
+        return any(result.verdict.is_wrong for result in results)
+
+
 parser = ArgumentParser(description=__doc__)
 parser.add_argument("files", nargs="*", type=Path, help="right files (default: styles/ and right/)")
 parser.add_argument("--per-file", type=int, default=10, metavar="N", help="slips drawn (10)")
+parser.add_argument("--several", action="store_true", help="N attempts, each with 3 to 5 slips")
 parser.add_argument("--seed", type=int, default=0)
 parser.add_argument("-v", "--verbose", action="store_true", help="list each miss")
 parser.add_argument("--keep", type=Path, metavar="DIR", help="write the slips here, marked")
@@ -151,7 +179,13 @@ for path in sorted(args.whole.glob("*.py")) if args.whole else right:
     if reports[0]["verdict"] != "AC":
         print(f"Skipped {path.name}, which is not accepted: {reports[0]['verdict']}")
         continue
-    drawn = slips(source, args.per_file, Random(f"{args.seed} {path.name}"))
+    random = Random(f"{args.seed} {path.name}")
+    for _ in range(args.per_file if args.several else 0):
+        slipped, faulty = several(source, random)
+        label = "\n  + ".join([path.name, *(new.strip() for new in faulty.values())])
+        if taken := score(label, slipped, [number for span in faulty for number in span]):
+            ratios.append(taken / median(seconds))
+    drawn = [] if args.several else slips(source, args.per_file, random)
     for i, (kind, number, new, span) in enumerate(drawn):
         above, (old, *below) = lines[: number - 1], lines[number - 1 :]
         if args.keep:

@@ -148,7 +148,10 @@ def test_the_tally_counts_known_mistakes_and_else_stages(monkeypatch):
     monkeypatch.setattr("mha_judge.diagnosis.diagnose.diagnose", lambda *_, **__: [])
     failed = check(lambda Q, K, V: V, group="sample").judgement.results
     unscaled = Finding(
-        "scores", ["scale."], "unscaled", Excerpt(Place("a.py", line=3, cell=2), "S = Q", (4, 5))
+        "scores",
+        ["scale."],
+        "scale_missing",
+        Excerpt(Place("a.py", line=3, cell=2), "S = Q", (4, 5)),
     )
     rows = []
     for findings in (
@@ -160,8 +163,11 @@ def test_the_tally_counts_known_mistakes_and_else_stages(monkeypatch):
         monkeypatch.setattr(row_module, "report_on", lambda *_, report=report, **__: report)
         rows.append(judged(survey(Path("subs"))[0][0], Options()))
     tally = list(grades_json(rows, [], [])["tally"].items())
-    assert tally == [("unscaled", 2), ("merge", 1), ("wrong answer", 1)]
-    assert "    2  unscaled" in [line.text for line in grades_lines(rows, [], [])]
+    assert tally == [("scale_missing", 2), ("merge", 1), ("wrong answer", 1)]
+    lines = [line.text for line in grades_lines(rows, [], [])]
+    assert {"    2  scores that are never scaled", "    1  a mistake in joining the heads"} < {
+        *lines
+    }
     assert (rows[0].stage, rows[0].cell, rows[0].line) == ("merge, scores", 2, 3)
 
 

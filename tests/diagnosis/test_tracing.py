@@ -9,7 +9,18 @@ from mha_judge import check
 from mha_judge.attention import forward
 from mha_judge.attention.recipes import ORDINARY
 from mha_judge.diagnosis.fingerprints import Fingerprints
-from support import ROOT, judged, marked_lines, mended, run, run_here, run_json, stem, write
+from support import (
+    ROOT,
+    judged,
+    marked_lines,
+    mended,
+    run,
+    run_here,
+    run_json,
+    slipped,
+    stem,
+    write,
+)
 
 FILES = ROOT / "tests" / "submissions"
 slow, torch = pytest.mark.slow, pytest.mark.torch
@@ -17,15 +28,6 @@ slow, torch = pytest.mark.slow, pytest.mark.torch
 
 def unexplained(name):
     return FILES / "unexplained" / f"{name}.py"
-
-
-def slipped(style, *changes):
-    """A right file with slips in it, and their lines."""
-    text, lines = (FILES / "styles" / f"{style}.py").read_text("utf-8"), []
-    for old, new in zip(changes[::2], changes[1::2]):
-        lines.append(text[: text.index(old)].count("\n") + 1)
-        text = text.replace(old, new, 1)
-    return write("attempt.py", text), lines
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ from mha_judge.run.building import Build
 from mha_judge.run.opening import open_runner
 from mha_judge.run.outcome import Limits, Outcome, Submission
 from mha_judge.run.program import split_command
-from support import JUDGE, ROOT, TEXTBOOK, attempt, run, run_json, write
+from support import JUDGE, ROOT, TEXTBOOK, attempt, run, run_here, run_json, write
 
 slow = pytest.mark.slow
 posix = pytest.mark.skipif(sys.platform == "win32", reason="it needs POSIX signals")
@@ -590,3 +590,14 @@ def test_stress_saves_a_case_that_fails_again():
 def test_stress_takes_an_exams_flags():
     flags = "--causal", "--decimals", 2, "--input-format", EXAM_FORMAT
     assert "No failure" in run("stress", EXAM, *flags, "--inputs", 10).stdout
+
+
+def test_arrays_may_be_bare_rows():
+    program = ROOT / "examples" / "program.py"
+    template = r"$T $d_model $h\n$X\n$W_Q\n$b_Q\n$W_K\n$b_K\n$W_V\n$b_V\n$W_O\n$b_O"
+    flags = program, "--input-format", template, "--case", "odd_sizes"
+    assert run_here(*flags, "--arrays", "rows").returncode == 0
+    as_json = run_here(*flags)
+    assert as_json.returncode == 1 and "--arrays" in as_json.stdout
+    with pytest.raises(UsageError, match="must be one of json, rows"):
+        check(program, input_format=template, arrays="csv")

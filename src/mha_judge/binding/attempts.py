@@ -39,7 +39,7 @@ class Tried(Attempt):
         c = self.convention
         fresh = c.arguments(self.problem) if self.arguments else {}
         arrays = [p for p in fresh if isinstance(c.reading[p], Use) and hasattr(fresh[p], "shape")]
-        return [p.name for p in arrays if not np.array_equal(fresh[p], self.arguments[p])]
+        return [p.name for p in arrays if not _is_unchanged(fresh[p], self.arguments[p])]
 
     @property
     def crash_frames(self) -> list[tuple[FrameType, int]]:
@@ -127,6 +127,11 @@ class Prober:
                     return convention.build(self.target.entry, problem, arguments)
             except (Exception, SystemExit, RanAway):
                 return None
+
+
+def _is_unchanged(fresh: Any, used: Any) -> bool:
+    """Away from a call, a fresh tensor may have less precision."""
+    return bool(fresh.shape == used.shape and np.allclose(fresh, used, atol=1e-5))
 
 
 def _is_refusal(crash: BaseException | None, scope: dict[str, Any]) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from ..attention.answer import (
@@ -31,7 +32,7 @@ class Case:
     stored: dict[int, Array] = field(default_factory=dict)  # rows of the answer, by row number
     _keys: dict[object, Key] = field(default_factory=dict, init=False, repr=False, compare=False)
 
-    @property
+    @cached_property
     def group(self) -> str:
         if self.name.startswith(f"{FORM_GROUP}/") and self.problem.features:
             return FORM_GROUP

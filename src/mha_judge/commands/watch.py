@@ -26,7 +26,7 @@ from ..run.supervisor import WorkerProcess
 from ..run.worker import Preload
 from ..source.text import NotLoaded
 
-POLL_SECONDS = 0.03
+POLL_SECONDS = 0.02
 IMPORT_LINE = re.compile(r"^[ \t#\"]*(?:from|import|include)\b(.*)", re.M)
 OWN_MODULES = ("mha_judge.binding.search", "mha_judge.diagnosis.investigate")
 

@@ -62,7 +62,8 @@ def diagnose(
         worker = stack.enter_context(_in_worker(runner, submission, limits, failure))
         tolerance = Tolerance(decimals=failure.key.tolerance.decimals)
         subject = Subject(worker or runner, seconds, tolerance)
-        diagnosis = _Diagnosis(subject, worker and Mending(subject, worker, trials, fix), trials)
+        mending = Mending(subject, worker, trials, fix) if worker else None
+        diagnosis = _Diagnosis(subject, mending, trials)
         try:
             diagnosis.examine(failure, runner)
         except OutOfTime:

@@ -167,14 +167,15 @@ class Editor:
 
     def _binop(self, node: ast.BinOp) -> Options:
         left, right = node.left, node.right
-        is_data = any(self.kinds.get(side, UNKNOWN).shape for side in (left, right))
+        kinds = [self.kinds.get(side, UNKNOWN) for side in (left, right)]
+        is_data = any(kind.shape for kind in kinds) or all(kind.is_numbers for kind in kinds)
         signs = [sign for sign in SIGNS if not (is_data and sign in ("//", "%"))]
         is_power = isinstance(right, (ast.Constant, ast.UnaryOp))  # others can fill the memory
         yield from self._signs(node, left, right, [*signs, "**"] if is_power else signs)
         yield 1.2, self._with(node, (left, self._own(right)), (right, self._own(left)))
         yield from ((1.8, self._own(side)) for side in (left, right))
         one, other, sign = self.code.of(left), self.code.of(right), _sign(node)
-        types = [self.kinds.get(side, UNKNOWN).type for side in (left, right)]
+        types = [kind.type for kind in kinds]
         if sign == "*" and isinstance(left, ast.List) and len(left.elts) == 1:
             yield 1.5, f"[{self.code.of(left.elts[0])} for _ in range({other})]"  # no shared rows
         if sign == "@" and one.endswith(".T"):

@@ -150,13 +150,14 @@ def _traced(trace: Trace, form: Form) -> Evidence:
         return _evidence(trace, [], None)
     stages = [trace.stage_of(noticed)]
     if fault is not noticed and (reading := trace.reading(fault)):  # it holds too few of them
-        stages[:0] = {(H,): ["merge"], (SCORES,): ["scores"]}.get(tuple(reading.quantities), [])
+        if reading.quantities in ([H], [SCORES]):
+            stages.insert(0, reading.quantities[0].moved_in or "scores")
     # A helper with several callers may have crashed on what one of them gave it.
     may_be_callers = fault.index < 0 and trace.telling_step(fault) is not fault
     is_filled_elsewhere = variable(fault.node)  # a list, piece by piece
     has_no_trail = stages == ["weighting"] and not trace.has_scores
-    if noticed is trace.unusual:  # what it is given says little of what it is for
-        stages.append("unknown")
+    if trace.usual and trace.code.statement(noticed.node).lineno not in trace.usual:
+        stages.append("unknown")  # what a feature's own line is given says little of its purpose
     if may_be_callers or is_filled_elsewhere or has_no_trail:
         return _evidence(trace, stages, None)
     return _evidence(trace, stages, fault.node, Narrator(trace).symptom(fault))

@@ -29,9 +29,9 @@ def moves(code: Code, statement: ast.stmt) -> Iterator[Edit]:
     def beside(other: ast.stmt) -> str:
         return code.margin(other) + code.lines[line - 1].lstrip()
 
-    if isinstance(above, ast.For):
+    if isinstance(above, ast.For) and not code.margin(above.body[0]).strip():
         yield with_lines(line, RUNS_ONCE, beside(above.body[0]))
-    if isinstance(below, ast.For) and below.body[0].lineno > below.lineno == line + 1:
+    if isinstance(below, ast.For) and (below.lineno, below.body[0].lineno) == (line + 1, line + 2):
         yield with_lines(line, RUNS_ONCE, code.lines[line], beside(below.body[0]))
     if isinstance(outer, ast.For) and above and not below:
         yield with_lines(line, RUNS_OFTEN, beside(outer))

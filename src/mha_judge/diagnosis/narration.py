@@ -272,13 +272,8 @@ class Contrast:
         """The node to point at, and what to say of it."""
         if plain := self.old.plain_slip(self.edit.node):
             return self.edit.node, plain
-        start, end, text = self.edit.changes[0]
-        if text.isspace() and self.before.code.data[start:end].isspace():
-            if len(text) > end - start:
-                return self.edit.node, Message(
-                    "this line runs once, but belongs in the loop above."
-                )
-            return self.edit.node, Message("this line is inside the loop, but belongs after it.")
+        if self.edit.moves:
+            return self.edit.node, self.edit.moves
         for old, new in self.of_data or self.pairs[::-1]:
             if difference := self._difference(old, new):
                 said = Joined(
@@ -288,9 +283,9 @@ class Contrast:
         node = self.edit.node
         if isinstance(node, ast.stmt) and not self.edit.changes[0].text.strip():
             return node, Message("this line should not be there: the answer is right without it.")
-        said = Message("{code} gives the next step the wrong value.")
         step = self.before.recording.samples.get(node) or Step(node, None, 0)
-        return node, Joined([said.filled(code=self.old.quoted(step)), self._surprise(step)], " ")
+        wrong = Message("{code} gives the next step the wrong value.", code=self.old.quoted(step))
+        return node, Joined([wrong, self._surprise(step)], " ")
 
     def _difference(self, old: Step, new: Step) -> Message | None:
         needed, wanted = self.new.form(new), self.new.content(new)
@@ -357,7 +352,8 @@ def _first_difference(old: Step, new: Step) -> Message | None:
     at = tuple(np.argwhere(differs)[0].tolist())
     is_bool = "bool" in str(getattr(old.value, "dtype", ""))
     got, wanted = (
-        bool(s.numbers[at]) if is_bool else f"{s.numbers[at] + 0.0:.4g}" for s in (old, new)
+        bool(number) if is_bool else f"{number + 0.0:.4g}"
+        for number in (old.numbers[at], new.numbers[at])
     )
     said = Message("{code} has {got} at {place}, where it should have {wanted}.")
     return said.filled(got=got, wanted=wanted, place=list(at))

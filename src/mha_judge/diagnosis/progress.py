@@ -17,9 +17,11 @@ from ..binding.guards import untraced
 from . import fingerprints as known
 from .code import Change, Edit
 from .fingerprints import UNBIASED, Fingerprints, H, K, O, Q, Quantity, V, hides
-from .recording import MAX_NUMBERS, Recording, Rerunner, Run, kind_of, watched
+from .recording import MAX_NUMBERS, Recording, Rerunner, Run, TooLong, kind_of, watched
 
 LAYOUT_WORTH = 0.1  # a quantity is worth 1
+HIDING_WORTH = 0.7  # or to take a faulty mask away would seem a gain, in the rows that need none
+MAX_ARRAYS = 5000  # in one run; more come only from a loop that an edit has made endless
 
 
 class Seen(NamedTuple):
@@ -27,7 +29,8 @@ class Seen(NamedTuple):
 
     rows: Array  # of the table
     layouts: frozenset[tuple[Quantity, str]]
-    is_masked: bool  # it holds scores, and hides just those that the problem does
+    hides_some: bool  # it holds scores, and hides some, as the problem does
+    is_masked: bool  # it hides just the right ones
 
 
 class Gauge:
@@ -55,9 +58,13 @@ class Gauge:
                 with untraced():
                     numbers = numbers_of(value)
                 arrays.extend([] if numbers is None else [numbers])
+                if len(arrays) > MAX_ARRAYS:
+                    raise TooLong
             return value
 
         run = self.rerunner.run(self._watching(edit), self.table.problem, __see__=see)
+        if isinstance(run.crash, TooLong):
+            return run, 0.0
         if run.outcome.output is not None:
             arrays.append(run.outcome.output)
         seen = [self._in_array(array) for array in arrays if array.size <= MAX_NUMBERS]
@@ -65,7 +72,8 @@ class Gauge:
         shares = self.table.shares(np.concatenate([singles, *(one.rows for one in seen)]))
         layouts = set[object]().union(*(one.layouts for one in seen))
         is_masked = any(one.is_masked for one in seen)
-        return run, _worth(shares, is_masked) + LAYOUT_WORTH * len(layouts)
+        hiding = HIDING_WORTH if any(one.hides_some for one in seen) else 0.0
+        return run, _worth(shares, is_masked) + hiding + LAYOUT_WORTH * len(layouts)
 
     def _watching(self, edit: Edit) -> str:
         """The edited text, with a call around each expression that the edit leaves standing."""
@@ -80,8 +88,9 @@ class Gauge:
         if (which := (array.shape, array.tobytes())) not in self._seen:
             rows = self.table.find(array[np.isfinite(array) & (array != 0)])
             layouts = self._layouts(array) if (rows >= 0).all() and self.table.problem.h > 1 else []
-            is_masked = hides(array, self.table.problem) and self._holds_scores(rows)
-            self._seen[which] = Seen(rows, frozenset(layouts), bool(is_masked))
+            hides_some = bool((array < self.table.floor).any()) and self._holds_scores(rows)
+            is_masked = hides_some and hides(array, self.table.problem)
+            self._seen[which] = Seen(rows, frozenset(layouts), hides_some, is_masked)
         return self._seen[which]
 
     def _holds_scores(self, rows: Array) -> bool:

@@ -173,7 +173,7 @@ class _Wrapper(ast.NodeTransformer):
         if isinstance(node, (ast.Assign, ast.AugAssign)):
             return self._assignment(node)
         self.generic_visit(node)
-        if node in self.expressions:
+        if isinstance(node, ast.expr) and node in self.expressions:
             return self._hook("__end__", node, self._hook("__begin__", node), node)
         return node
 

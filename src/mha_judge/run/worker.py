@@ -6,6 +6,7 @@ then its reply.
 
 from __future__ import annotations
 
+import gc
 import io
 import json
 import os
@@ -213,3 +214,4 @@ def main() -> None:
         for module in request.modules:
             with suppress(Exception):  # the submission's own import will show why
                 import_module(module)
+        gc.freeze()  # or a collection would walk all of PyTorch while the user waits

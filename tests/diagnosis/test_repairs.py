@@ -1,0 +1,119 @@
+"""Several mistakes at once, the blame at the cause, and no repair that hides the bug."""
+
+import pytest
+
+from mha_judge import check
+from support import ROOT, judged, mended, slipped, write
+
+pytestmark = pytest.mark.slow
+FEW = {"group": ["sample", "form"], "fix": True}
+FIVE = [
+    *("V += b_V", "V += b_Q"),
+    *("K.transpose(0, 2, 1)", "K.T"),
+    *("np.sqrt(dk)", "np.sqrt(d)"),
+    *("S.sum(axis=-1, keepdims=True)", "S.sum(axis=-1)"),
+    *("H.transpose(1, 0, 2).reshape", "H.reshape"),
+]
+DROPOUT = "weights = torch.nn.functional.dropout(torch.softmax(scores, dim=-1), self.dropout)"
+
+
+def example(name, old, new):
+    text = (ROOT / "examples" / f"{name}.py").read_text("utf-8")
+    assert text.count(old) == 1
+    return write("attempt.py", text.replace(old, new))
+
+
+def test_five_mistakes_are_counted_and_then_mended():
+    path, lines = slipped("in_place", *FIVE)
+    assert "The judge sees 4 more mistakes" in judged(path)
+    report = judged(path, fix=True)
+    assert sorted(finding.line for finding in report.diagnosis) == lines
+    assert len({finding.message for finding in report.diagnosis}) == 5
+    assert all("Why: " in finding.message for finding in report.diagnosis)
+    assert judged(mended(path, report.diagnosis)).accepted
+
+
+def test_two_mistakes_on_one_line_share_one_fix():
+    path, [line] = slipped("head_slices", "K_i.T) / np.sqrt(d_k)", "K_i) / np.sqrt(d_model)")
+    findings = judged(path, fix=True).diagnosis
+    assert [(one.line, bool(one.fix)) for one in findings] == [(line, True), (line, False)]
+    assert judged(mended(path, findings)).accepted
+
+
+def test_a_repair_of_one_part_is_called_so_and_is_no_fix():
+    beyond = "H = np.tanh(np.sin(S @ V) + np.cos(V))"
+    path, lines = slipped("in_place", "np.sqrt(dk)", "np.sqrt(d)", "H = S @ V", beyond)
+    report = judged(path, fix=True)
+    first, second = report.as_json()["diagnosis"]
+    assert [first["line"], second["line"]] == lines
+    assert first["fix"] is second["fix"] is None and "sqrt(dk)" in first["partial_fix"]["text"]
+    assert "mends only part of it: Q, K, V, the scores, the weights are then right" in report
+
+
+@pytest.mark.parametrize(
+    "old, new, words",
+    [
+        ("    return exps / np", "    weights = exps / np", "ends here without `return`"),
+        ("            heads.append", "        heads.append", "outside a loop"),
+    ],
+)
+def test_the_blame_is_where_a_value_is_made_and_not_where_it_crashes(old, new, words):
+    path, [line] = slipped("head_slices", old, new)
+    [finding] = judged(path, fix=True).diagnosis
+    assert finding.line == line and words in finding.message
+    assert judged(mended(path, [finding])).accepted
+
+
+def test_an_edit_that_makes_a_loop_of_arrays_endless_is_cut_short():
+    loop = "i = 0\n        while i < h:\n            start = i * d_k\n            i += 1"
+    changes = "for i in range(h):\n            start = i * d_k", loop, "+ b_O", "- b_O"
+    path, _ = slipped("head_slices", *changes)
+    assert "cut short" not in (report := judged(path, fix=True)) and report.diagnosis[0].fix
+
+
+def test_a_right_causal_mask_is_not_offered_for_removal():
+    masked = "S /= np.sqrt(d)\n        S[:, ~np.tri(T, dtype=bool)] = -np.inf"
+    for changes in [("S /= np.sqrt(dk)", masked), ("S /= np.sqrt(dk)", masked, "(d)", "(dk)")]:
+        report = judged(slipped("in_place", *changes)[0], fix=True)
+        assert "--causal" in report and not any(one.fix for one in report.diagnosis)
+
+
+@pytest.mark.parametrize(
+    "name, old, new, kept",
+    [
+        ("tiles", "output * shrink", "output", "* shrink"),
+        ("window", "distance < window", "distance > window", "window"),
+    ],
+)
+def test_a_repair_keeps_the_feature(name, old, new, kept):
+    path = example(name, old, new)
+    findings = check(path, causal=name == "window", **FEW).diagnosis
+    assert kept in findings[0].fix.text
+    assert check(mended(path, findings), causal=name == "window", require=name, **FEW).accepted
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize(
+    "changes, words, fixed",
+    [
+        (["scores = scores.masked", "scores.masked"], "`masked_fill` is thrown away", "scores ="),
+        (["if mask is not None", "if False", "(mask == 0", "(q == 0"], "`mask` is never read", ""),
+        (
+            [
+                *("d_model, num_heads):", "d_model, num_heads, dropout=0.1):"),
+                *(
+                    "self.num_heads = num_heads",
+                    "self.num_heads, self.dropout = num_heads, dropout",
+                ),
+                *("weights = torch.softmax(scores, dim=-1)", DROPOUT),
+            ],
+            "dropout is noise for training",
+            "self.dropout, training=self.training",
+        ),
+    ],
+)
+def test_a_modules_slip_is_said_in_plain_words(changes, words, fixed):
+    pytest.importorskip("torch")
+    [finding] = check(slipped("torch_module", *changes)[0], **FEW).diagnosis
+    assert words in finding.message and finding.line
+    assert fixed in finding.fix.text if fixed else finding.fix is None
