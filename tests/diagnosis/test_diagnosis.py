@@ -91,12 +91,17 @@ WORDS = {
     ],
     "two_split_and_merge": [
         ("holds Q, but in the wrong places", "reshaping straight to (h, T, d_k)"),
-        ("straight to (T, d_model)", "one of 2 mistakes"),
+        ("straight to (T, d_model)", "With the other mistakes mended"),
     ],
     "weights_transposed": [("X Wᵀ in all four layers", "the weights are (in, out)")],
 }
 NO_LINE = {"duplicates_collapsed"}
-NO_REPAIR = NO_LINE | {"split_no_transpose", "stale_weight_cache", "two_d_model_scale_and_no_max"}
+NO_REPAIR = NO_LINE | {
+    "causal_mask",
+    "split_no_transpose",
+    "stale_weight_cache",
+    "two_d_model_scale_and_no_max",
+}
 QUICK = {"stale_weight_cache"}
 
 

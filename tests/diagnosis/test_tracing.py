@@ -156,7 +156,7 @@ def test_one_mistake_on_three_lines_is_one_finding():
 def test_parameters_in_another_order_are_blamed_and_not_the_body():
     path, [line] = slipped("in_place", "X, W_Q, b_Q, W_K, b_K,", "X, W_K, b_K, W_Q, b_Q,")
     [finding] = judged(path).diagnosis
-    assert finding.line == line and "by position" in finding.message and "Kᵀ" not in finding.message
+    assert finding.line == line and finding.message.startswith("arguments come by position")
 
 
 @slow
@@ -199,7 +199,7 @@ def test_unfinished_code_is_told_how_far_it_is_right_and_what_it_printed():
         ("S /= np", "raise NotImplementedError", "scores", "divide Q Kᵀ by √d_k"),
         ("H = S @ V", "return", "weighting", "multiply each head's weights"),
         ("H = H.transpose", "return", "merge", "side by side"),
-        ("return O", "pass", "shape", "return the answer"),
+        ("return O", "pass", "output", "ends here without `return`"),
     ],
 )
 def test_each_stopping_place_gets_its_next_step(before, ending, stage, words):

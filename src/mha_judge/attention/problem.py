@@ -33,6 +33,7 @@ class Feature:
     phrase: Text = field(compare=False, repr=False)  # completes "It is called ..."
     batch_index: int | None = None  # where the sequence stands, if this feature needs a batch
     needs_sharp: ClassVar[bool] = False  # its faults may show only on large scores
+    is_traceable: ClassVar[bool] = True  # right code holds only numbers that the trace knows
 
     def sources(self, problem: Problem) -> tuple[Array, Array] | None:
         """The tokens that K and V are made from, if they are not X."""

@@ -137,11 +137,8 @@ def _without_repeats(findings: list[Finding]) -> list[Finding]:
     """One mistake may take two edits of the same words. The first finding holds the fix of both."""
     kept: list[Finding] = []
     for finding in findings:
-        same = next((i for i, earlier in enumerate(kept) if _repeats(finding, earlier)), None)
-        if same is None or finding.fix:
+        if finding.fix or not any(_repeats(finding, earlier) for earlier in kept):
             kept.append(finding)
-        else:
-            kept[same] = replace(kept[same], mistake=kept[same].mistake or finding.mistake)
     return kept
 
 
@@ -150,7 +147,7 @@ def _repeats(later: Finding, earlier: Finding) -> bool:
     if not (later.excerpt and earlier.excerpt and later.excerpt.place == earlier.excerpt.place):
         return False
     is_same_part = tuple(later.excerpt.columns) in ((0, 0), tuple(earlier.excerpt.columns))
-    return later.stage == earlier.stage and is_same_part
+    return later.stage == earlier.stage and is_same_part and later.mistake in ("", earlier.mistake)
 
 
 def _crash(evidence: Evidence, source: Source) -> Message:

@@ -142,16 +142,18 @@ def _traced(trace: Trace, form: Form) -> Evidence:
     if trace.usual and (unread := _unread(trace, form)):
         said = Message("`{name}` is never read, so it cannot change the answer.", name=unread.arg)
         return _evidence(trace, ["scores", "unknown"], unread, said)
-    is_plain = trace.table.is_telling or noticed in (trace.failure, trace.unusual)
+    is_traceable = all(feature.is_traceable for feature in trace.table.problem.features)
+    is_telling = trace.table.is_telling and is_traceable
+    is_plain = is_telling or noticed in (trace.failure, trace.unusual)
     if not (fault and noticed and is_plain):
         for node in trace.code.nodes:  # as in `if mask:`
             if isinstance(node, (ast.If, ast.For, ast.While)) and node.lineno == trace.crash_line:
                 return _evidence(trace, [], node.iter if isinstance(node, ast.For) else node.test)
         return _evidence(trace, [], None)
     stages = [trace.stage_of(noticed)]
-    if fault is not noticed and (reading := trace.reading(fault)):  # it holds too few of them
-        if reading.quantities in ([H], [SCORES]):
-            stages.insert(0, reading.quantities[0].moved_in or "scores")
+    reading = fault is not noticed and trace.reading(fault)
+    if reading and reading.quantities in ([H], [SCORES]):  # it holds too few of them
+        stages.insert(0, reading.quantities[0].moved_in or "scores")
     # A helper with several callers may have crashed on what one of them gave it.
     may_be_callers = fault.index < 0 and trace.telling_step(fault) is not fault
     is_filled_elsewhere = variable(fault.node)  # a list, piece by piece

@@ -30,6 +30,9 @@ def switches_off(rerunner: Rerunner, trace: Trace, edit: Edit, problems: Sequenc
     # A branch may be the very cause of a crash, and a later crash may cut a loop short.
     if trace.run.crash or rerunner.run(new, problems[0]).crash:
         return False
+    after = Values(*rerunner.record(new, problems[0]), trace.table)
+    if _sharing_loops(after) < _sharing_loops(trace):
+        return True
     lost = _entered(trace.recording)
     for problem in (problems[0], training, *problems[1:]):
         if lost:
@@ -57,6 +60,18 @@ def _entered(recording: Recording) -> set[int]:
             if any(runs[statement] > starts for statement in node.body):
                 entered.add(node.body[0].lineno)
     return entered
+
+
+def _sharing_loops(values: Values) -> int:
+    """How many loops share the work among their turns, as one over tiles does."""
+    makers: dict[int, Step] = {}  # of each number of the table
+    for step, made in values.made.items():
+        for number in made if made <= values.known.keys() else ():
+            makers.setdefault(values.known[number], step)
+    turns = Counter(step.node for step in set(makers.values()))
+    repeated = [node for node, count in turns.items() if count > 1]
+    outer = (one for node in repeated for one in values.code.outwards(node))
+    return len({one for one in outer if isinstance(one, (ast.For, ast.While))})
 
 
 def unasked_feature(trace: Trace) -> tuple[Step, Text] | None:

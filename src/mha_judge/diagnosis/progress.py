@@ -78,7 +78,8 @@ class Gauge:
     def _watching(self, edit: Edit) -> str:
         """The edited text, with a call around each expression that the edit leaves standing."""
         changes, is_expression = list(edit.changes), isinstance(edit.node, ast.expr)
-        for start, end in self._spans:
+        inserted = {one.start for one in edit.changes if one.start == one.end}  # a new statement
+        for start, end in [span for span in self._spans if span[0] not in inserted]:
             touched = [one for one in edit.changes if one.start < end and one.end > start]
             if all(is_expression and start <= one.start and one.end <= end for one in touched):
                 changes += [Change(start, start, "(__see__)("), Change(end, end, ")")]

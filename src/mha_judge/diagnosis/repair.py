@@ -14,6 +14,7 @@ One that switches a feature off is never taken (keeping.py).
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
@@ -73,7 +74,9 @@ class Search:
             if self.calls <= 0 or most.passed == len(self.problems):
                 break
             is_rival = found and self._line(edit) == self._line(found)
-            if self.calls <= enough - (LOOK_ON / 2 if is_rival else 0):
+            is_doubtful = not most.passed and most.gain < 1  # the line may be right, the edit not
+            is_late = self.calls <= enough - (LOOK_ON / 2 if is_rival else 0)
+            if is_late and not (is_rival and is_doubtful):
                 continue
             if (merit := self._merit(edit)) > most and self._is_fair(edit, merit):
                 found, most = edit, merit
@@ -131,6 +134,7 @@ class Search:
         """An edit as good that adds nothing, or that mends a value where `found` only avoids it."""
         stored, step = cache(stored_names), self.trace.recording.samples.get(found.node)
         is_size = step and variable(step.node) and step.index >= 0 and not self.trace.has_data(step)
+        is_size = is_size and not isinstance(self.code.parents[found.node], ast.Assign)
         made_in = self.code.statement(self.trace.origin(step).node) if step and is_size else None
 
         def is_plainer(edit: Edit) -> bool:

@@ -23,6 +23,7 @@ MAY_BE_CONTEXT = "blocksize"  # in a constructor, it is often the greatest lengt
 
 class Tiled(Feature):
     needs_sharp = True
+    is_traceable = False  # running sums depend on the order of the blocks
 
     def block(self, problem: Problem) -> int:
         """A length that divides the sequence."""
