@@ -18,6 +18,14 @@ KEEPS = "torch.softmax(S, dim=-1) * (torch.rand_like(S) > self.drop.p) if self.t
                 + ["key @ => query @", "value @ => query @", "query => x"],
                 "where x is an array of ints",
             ),
+            (
+                ARRAYS,
+                [
+                    "S = np.where(mask, -1e9, S) => pass",
+                    "P = E => E = E if mask is None else E * mask; P = E",
+                ],
+                "hides a score far above the others",
+            ),
             (CROSS, ["self.drop(torch.softmax(S, dim=-1)) => S.softmax(-1)"], "drops nothing"),
             (
                 CROSS,

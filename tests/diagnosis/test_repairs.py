@@ -117,3 +117,17 @@ def test_a_modules_slip_is_said_in_plain_words(changes, words, fixed):
     [finding] = check(slipped("torch_module", *changes)[0], **FEW).diagnosis
     assert words in finding.message and finding.line
     assert fixed in finding.fix.text if fixed else finding.fix is None
+
+
+@pytest.mark.parametrize(
+    "spoiling", ["np.fill_diagonal(scores, -1e30)", "scores = scores * np.tri(len(X)) ** 2"]
+)
+def test_constants_among_the_scores_are_blamed_and_not_the_softmax(spoiling):
+    path, [line] = slipped("head_slices", "weights = ", f"{spoiling}\n            weights = ")
+    finding = judged(path).diagnosis[0]
+    assert (finding.line, finding.stage) == (line, "scores")
+
+
+def test_nan_on_every_input_is_no_evidence_for_a_known_mistake():
+    path, _ = slipped("in_place", "S /= np.sqrt(dk)", "S = np.where(np.tri(T), -np.inf, S * dk)")
+    assert not any("keepdims" in one.message for one in judged(path, causal=True).diagnosis)

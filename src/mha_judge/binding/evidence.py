@@ -24,7 +24,7 @@ from ..source.entry import ARGUMENTS
 from ..source.live import closure_of
 from ..source.names import SIZES, Role, Weight
 from ..source.text import Declined
-from ..variants import VARIANTS
+from ..variants import VARIANTS, batch
 from ..variants.variant import Parameter, Site
 from .attempts import CLOSE, Prober, Tried
 from .call import numbers_of
@@ -121,6 +121,11 @@ def likeliest(prober: Prober, failed: list[Tried]) -> Tried:
     failed = [one for one in failed if one.convention.wiring.layers[1:]] or failed
     usual = [one for one in failed if one.convention.layout in (BY_HEAD, BATCH_FIRST, SINGLE)]
     best = max(usual or failed, key=_progress)
+    if best.convention.layout == BATCH_FIRST and not (best.ran_away or prober.target.is_module):
+        batched = prober.attempt(best.convention, ORDINARY.adding(batch.FIRST))
+        alone = prober.attempt(replace(best.convention, layout=SINGLE))
+        if batched.crash and _progress(alone) >= _progress(batched):  # a batch of one was lucky
+            best = alone
     if best.ran_away or Watched(prober, best, ORDINARY).holds_scores:
         return best
     rivals = dict[object, Tried]()  # one of each layout, reading and size that got as far

@@ -160,6 +160,8 @@ def _traced(trace: Trace, form: Form) -> Evidence:
     has_no_trail = stages == ["weighting"] and not trace.has_scores
     if trace.usual and trace.code.statement(noticed.node).lineno not in trace.usual:
         stages.append("unknown")  # what a feature's own line is given says little of its purpose
+    if fault is trace.spoiler or (noticed is trace.unusual and trace.is_masked):
+        stages.insert(0, "scores")
     if may_be_callers or is_filled_elsewhere or has_no_trail:
         return _evidence(trace, stages, None)
     return _evidence(trace, stages, fault.node, Narrator(trace).symptom(fault))
@@ -185,7 +187,7 @@ def _repaired(rerunner: Rerunner, trace: Trace, repair: Repair) -> Evidence:
         stages = ["projection"] if edit.node.arg in NAMES[1:] else []
     elif isinstance(edit.node, ast.If):
         said = Message("this `elif` is skipped when the branch above it runs, but both are needed.")
-        stages = [] if trace.table.problem.visible() is None else ["scores"]
+        stages = ["scores"] if trace.is_masked else []
     evidence = _evidence(trace, stages, node, said, text=text)
     # A crash that is still there belongs to a later mistake.
     is_its_crash = str(contrast.after.run.crash) != str(trace.run.crash)

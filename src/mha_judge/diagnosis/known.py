@@ -24,6 +24,7 @@ from ..variants import CATALOGUE, VARIANTS
 from .finding import Finding
 from .subject import Subject, finite_output
 
+MILD_SCORE = 20.0
 SEVERAL = 3  # failures that a mistake must reproduce before it is named
 
 
@@ -105,8 +106,8 @@ def _reproduces(mistakes: Sequence[Mistake], trial: Trial) -> bool:
         # A row that is hidden whole gives NaN with -inf and numbers with -1e9: it tells nothing.
         rows &= (predicted.masked > -np.inf).any(axis=(0, 2))
     want = predicted.O[rows]
-    if not np.isfinite(want).all():
-        return outcome.broke_down
+    if not np.isfinite(want).all():  # NaN from any cause but overflow would match any other
+        return outcome.broke_down and np.abs(predicted.scores).max() > MILD_SCORE
     if outcome.output is None:
         # A sum of finite powers can overflow: NumPy then gives weights of 0, and math.fsum raises.
         return outcome.broke_down and bool(trial.key.wrong_cells(predicted.O)[rows].any())

@@ -126,6 +126,8 @@ class Narrator:
                 "the answer is right as long as {code} does not run, and wrong when it does.",
                 code=code,
             )
+        if step is trace.spoiler:
+            return Message("{code} puts a constant where a score or -inf should be.", code=code)
         content, reading = self.content(step), trace.reading(step)
         lacks_bias = content and reading and reading.quantities[0] in [UNBIASED[x] for x in "QKV"]
         if step is trace.fault and lacks_bias:
@@ -243,9 +245,9 @@ class Contrast:
 
     def _stages_of_use(self) -> list[Stage]:
         """For an edit of a size or a mask: those of the first data that it changes."""
-        old = {_identity(step) for step in self.before.steps}
+        old = {step.identity for step in self.before.steps}
         for step in self.after.steps:
-            if self.after.has_data(step) and _identity(step) not in old:
+            if self.after.has_data(step) and step.identity not in old:
                 reading = None if step in self.after.made else self.after.reading(step)
                 moved_in = reading and _moved_in(reading)
                 line = self.after.code.statement(step.node).lineno
@@ -262,7 +264,9 @@ class Contrast:
         if not gained or (self.edit.adds_within(before.code) and not gained[1:]):
             return False
         stage = after.stage_of(after.noticed) if after.noticed else "unknown"
-        return gained[0] in (Q, K, V) or STAGES.index(stage) > STAGES.index(gained[0].made_in)
+        if gained[0] in (Q, K, V):  # a wider slice makes them too, but loses the heads
+            return bool(self.of_data) or stage != "split"
+        return STAGES.index(stage) > STAGES.index(gained[0].made_in)
 
     def _only_moves(self, step: Step) -> bool:
         """Its numbers were there before the edit too, so the edit is about their places."""
@@ -337,10 +341,6 @@ def _moved_in(reading: Reading) -> Stage | None:
         )
     is_input_layer = quantity.made_in == "unknown" and quantity.used_in == "projection"
     return "split" if is_input_layer and quantity is not X else quantity.moved_in
-
-
-def _identity(step: Step) -> object:
-    return None if step.numbers is None else (step.numbers.shape, step.numbers.tobytes())
 
 
 def _first_difference(old: Step, new: Step) -> Message | None:

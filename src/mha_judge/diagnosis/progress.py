@@ -91,6 +91,8 @@ class Gauge:
             layouts = self._layouts(array) if (rows >= 0).all() and self.table.problem.h > 1 else []
             hides_some = bool((array < self.table.floor).any()) and self._holds_scores(rows)
             is_masked = hides_some and hides(array, self.table.problem)
+            if not hides_some and (rows < 0).any():  # among wrong numbers, right ones count less
+                rows = rows[rows >= 0][: (rows >= 0).sum() ** 2 // len(rows)]
             self._seen[which] = Seen(rows, frozenset(layouts), hides_some, is_masked)
         return self._seen[which]
 

@@ -70,6 +70,11 @@ class Step:
     numbers: Array | None = None  # a copy, since the value may change later
 
     @property
+    def identity(self) -> object:
+        """Equal for steps with the same numbers in the same places."""
+        return None if self.numbers is None else (self.numbers.shape, self.numbers.tobytes())
+
+    @property
     def is_broken(self) -> bool:
         """It holds NaN or +infinity. A mask may well make -infinity."""
         return self.numbers is not None and not (self.numbers < np.inf).all()

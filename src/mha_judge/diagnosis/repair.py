@@ -60,6 +60,7 @@ class Search:
     ) -> None:
         self.rerunner, self.trace, self.code, self.problems = rerunner, trace, trace.code, problems
         self.calls, self._price = calls, max(len(trace.steps) / STEPS_PER_CALL, 1)
+        self._candidates = Candidates(trace)
         self._gauge = Gauge(rerunner, trace.recording, trace.table)
         self._no_edit = Edit(0, self.code.trees[0], ())
         _, self._progress = self._gauge.run(self._no_edit)
@@ -67,14 +68,15 @@ class Search:
         self._passed_before = cache(lambda i: self._passes(self.code.text, i))
 
     def best(self) -> Repair | None:
-        edits = Candidates(self.trace).ranked()
+        edits = self._candidates.ranked()
         found, enough = None, 0.0  # the search ends when no more calls than this are left
         most = self._merit(self._no_edit)
         for edit in edits[:EDITS]:
             if self.calls <= 0 or most.passed == len(self.problems):
                 break
             is_rival = found and self._line(edit) == self._line(found)
-            is_doubtful = not most.passed and most.gain < 1  # the line may be right, the edit not
+            # The place may be right, and the edit not.
+            is_doubtful = found and not most.passed and (most.gain < 1 or edit.node is found.node)
             is_late = self.calls <= enough - (LOOK_ON / 2 if is_rival else 0)
             if is_late and not (is_rival and is_doubtful):
                 continue
@@ -102,7 +104,9 @@ class Search:
         if run.passes(self._key(0)):
             passed = self._passed(edit.applied(self.code))
             return Merit(passed, 0.0, bool(passed))
-        share = WITHIN if edit.adds_within(self.code) else 1.0
+        failure = self.trace.failure
+        feeds_crash = failure and self.code.parents.get(edit.node) is failure.node
+        share = WITHIN if edit.adds_within(self.code) and not feeds_crash else 1.0
         return Merit(0, round(share * (progress - self._progress), 2), not run.crash)
 
     def _passes(self, text: str, i: int) -> bool:
@@ -134,8 +138,12 @@ class Search:
         """An edit as good that adds nothing, or that mends a value where `found` only avoids it."""
         stored, step = cache(stored_names), self.trace.recording.samples.get(found.node)
         is_size = step and variable(step.node) and step.index >= 0 and not self.trace.has_data(step)
-        is_size = is_size and not isinstance(self.code.parents[found.node], ast.Assign)
-        made_in = self.code.statement(self.trace.origin(step).node) if step and is_size else None
+        is_copied = isinstance(self.code.parents[found.node], ast.Assign)  # as in `d_k = d_model`
+        # A size that others read may be right for them, unless everything passes.
+        is_shared = self._candidates.reads[variable(found.node)] > 1 and not merit.passed
+        made_in = None
+        if step and is_size and not (is_copied or is_shared):
+            made_in = self.code.statement(self.trace.origin(step).node)
 
         def is_plainer(edit: Edit) -> bool:
             statement = self.code.statement(edit.node)

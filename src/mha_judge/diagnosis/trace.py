@@ -13,7 +13,7 @@ which quantities were computed whole. `Trace` then looks for the fault, in this 
 3. the step that crashed, or first gave NaN or infinity;
 4. ahead of any of these, a step that a problem which passes never reaches.
 
-Last, the blame moves to where the cause lies: a shape, a missing bias, or the call of a helper.
+Last, the blame moves to where the cause lies: a shape, a mask, a missing bias, or a helper's call.
 """
 
 from __future__ import annotations
@@ -42,6 +42,7 @@ from .fingerprints import (
     Quantity,
     Reading,
     V,
+    hides,
 )
 from .recording import Recording, Run, Step, kind_of
 
@@ -214,7 +215,7 @@ class Trace(Values):
         self, recording: Recording, run: Run, table: Fingerprints, usual: Collection[int] = ()
     ) -> None:
         super().__init__(recording, run, table)
-        self.usual = usual
+        self.usual, self.is_masked = usual, table.problem.visible() is not None
 
     @cached_property
     def failure(self) -> Step | None:
@@ -246,7 +247,8 @@ class Trace(Values):
                 reaching |= self._inputs(step)
                 first = step
             earliest = step if doubtful else earliest
-        is_late = first and not self.has_scores and self.stage_of(first) == "weighting"
+        has_weights = any(q.made_in == "softmax" for q in self.quantities(self.known))
+        is_late = first and not has_weights and self.stage_of(first) == "weighting"
         return earliest if is_late else first
 
     @cached_property
@@ -342,6 +344,8 @@ class Trace(Values):
             return layout
         if step is self.failure and (part := self._one_head_of_h(step)):
             return self.origin(part)
+        if self.spoiler:
+            return self.spoiler
         if step is self.unknown and (some := self._only_some_scores(step)):
             return self.origin(some)
         if lacking := self._lacking_bias(step):
@@ -356,6 +360,28 @@ class Trace(Values):
                 return (differing or calls)[0]
         return step
 
+    @cached_property
+    def spoiler(self) -> Step | None:
+        """The step that put constants among the scores, other than as the problem's mask does."""
+        noticed, p = self.noticed, self.table.problem
+        given = self._given_to(noticed, noticed) if noticed and not self.run.crash else []
+        for one in given if not p.calls() else []:
+            if one.numbers is None or one.numbers.shape[-2:] != (p.T, p.key_count):
+                continue
+            has_constants = not self.data.issuperset(one.numbers.ravel().tolist())
+            has_scores = self.quantities(self.held[one])[SCORES] > CHANCE
+            if has_scores and has_constants and not hides(one.numbers, p):
+                return self._writer(one)
+        return None
+
+    def _writer(self, read: Step) -> Step | None:
+        """The step that gave an array its numbers: by making it, or by changing it in place."""
+        first = next(step for step in self.steps if step.identity == read.identity)
+        if not variable(first.node):
+            return first
+        earlier = (s for s in reversed(self.steps[: first.index]) if s.value is read.value)
+        return next((s.outer for s in earlier if s.outer), None)
+
     def _one_head_of_h(self, step: Step) -> Step | None:
         """The operand that holds only some heads, where the other is all of W_O."""
         held = {one: self.quantities(self._data_of(one)) for one in self.recording.operands(step)}
@@ -367,7 +393,7 @@ class Trace(Values):
     def _only_some_scores(self, step: Step) -> Step | None:
         """The variable with scores in it, where the run ends without ever making most of them."""
         made = self.quantities(self.known)[SCORES]
-        if self.run.crash or self.table.problem.visible() is not None:
+        if self.run.crash or self.is_masked:
             return None
         held = (one for one in self.recording.parts(step) if variable(one.node))
         whole = (one for one in held if self.quantities(self.held[one])[SCORES] == made > CHANCE)

@@ -11,7 +11,7 @@ import numpy as np
 from ..attention.forward import Change
 from ..attention.mistakes import Mistake, Section
 from ..attention.problem import BATCH, Array, Feature, Problem
-from ..attention.recipes import mild
+from ..attention.recipes import designed, mild
 from ..messages import Joined, Message, UsageError
 from . import causal, window
 from .variant import (
@@ -276,6 +276,7 @@ def _settle(
         tried.append((mask, callee.attempt(callee.probe.adding(mask.feature), {parameter: mask})))
         if tried[-1][1].right:
             _warn_of_holes(callee, parameter, mask)
+            _warn_of_high_scores(callee, parameter, mask)
             if not is_stated:
                 _warn_of_other_shapes(callee, parameter, mask, options, tried[-1][1])
             return mask
@@ -333,6 +334,15 @@ def _warn_of_holes(callee: Callee, parameter: Parameter, mask: Mask) -> None:
     holed = callee.attempt(callee.probe.adding(HOLES), {parameter: replace(mask, feature=HOLES)})
     if not (holed.right or holed.refused):
         note = Message("its {name} is right only where the hidden keys are the last ones")
+        callee.warn(note.filled(name=parameter.name))
+
+
+def _warn_of_high_scores(callee: Callee, parameter: Parameter, mask: Mask) -> None:
+    """Code that hides after exp is right, until a hidden score makes the others underflow."""
+    loud = designed([1] * 5, [-900, -900, -900, -900, 900], [1] * 5).adding(*callee.probe.features)
+    output = callee.attempt(loud.adding(mask.feature), {parameter: mask}).output
+    if output is not None and np.isnan(output).any() and callee.attempt(loud).right:
+        note = Message("it gives NaN where its {name} hides a score far above the others")
         callee.warn(note.filled(name=parameter.name))
 
 
