@@ -23,6 +23,7 @@ from .diagnosis.finding import Finding
 from .files import blaming
 from .messages import Joined, JudgeError, Message, UsageError
 from .report import terminal
+from .report.language import speaking
 from .report.verdicts import Judgement, Report
 from .run.opening import open_runner
 from .run.outcome import BaseRunner, Limits, Submission, Verdict
@@ -59,6 +60,7 @@ def check(
     fix: bool = False,
     verbose: bool = False,
     progress: bool = False,
+    lang: str | None = None,
     import_from: Sequence[Path] | None = None,
     prepared: Sequence[Case] = (),
 ) -> Report:
@@ -82,8 +84,10 @@ def check(
     `import_from` replaces the file's folder and the current one as the places to import from.
     `prepared` holds cases that are read already.
     """
-    options = Options.of(locals())
-    return report_on(options.submission(_target(submission), import_from), options, prepared)
+    keywords = dict(locals())
+    with speaking(lang):
+        options = Options.of(keywords)
+        return report_on(options.submission(_target(submission), import_from), options, prepared)
 
 
 @dataclass(frozen=True)

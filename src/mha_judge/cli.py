@@ -7,22 +7,31 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from importlib import import_module
 from importlib.util import find_spec
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from . import kit
 from .messages import JudgeError, Message, Text, UsageError
-from .report import terminal
-from .report.language import text
+from .report import layout, terminal
+from .report.language import speaking, text, translated
 
 COMMANDS = ("new", "bench", "stress", "explain", "grade", "cases", "export")  # or else `judge`
 USAGE_STATUS, SIGNAL_STATUS = 2, 128
 ENDINGS = ("SIGTERM", "SIGHUP", "SIGQUIT")
 
 
+class Formatter(argparse.RawDescriptionHelpFormatter):
+    def _split_lines(self, text: str, width: int) -> list[str]:
+        return list(layout.wrap(text, width))
+
+
 class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # With abbreviations, a new flag could break a script that shortens an old one.
+        super().__init__(formatter_class=Formatter, allow_abbrev=False, **options)
+
     def error(self, message: str) -> NoReturn:
         raise UsageError("{fault} (see {program} --help)", fault=message, program=self.prog)
 
@@ -39,18 +48,29 @@ def main(argv: Sequence[str] | None = None) -> int:
     for ending in signal.Signals:  # leave through the `with` blocks, which stop the workers
         if ending.name in ENDINGS and signal.getsignal(ending) != signal.SIG_IGN:
             signal.signal(ending, lambda number, _: sys.exit(SIGNAL_STATUS + number))
-    try:
-        with JudgeError.blaming():
-            return _run(words)
-    except (UsageError, OSError, MemoryError) as error:
-        terminal.aside(Message("error: {fault}", fault=_fault(error)))
-        if "--json" in words:
-            with suppress(OSError):
-                terminal.say_json({"error": text(_fault(error))})
-        return USAGE_STATUS
-    except KeyboardInterrupt:
-        terminal.aside(Message("\nInterrupted."))
-        return SIGNAL_STATUS + signal.SIGINT
+    with ExitStack() as stack:
+        try:
+            with JudgeError.blaming():
+                # It comes first, since the help and the other flags' errors are in that language.
+                chosen, words = _language_parser().parse_known_args(words)
+                stack.enter_context(speaking(chosen.lang))
+                return _run(words)
+        except (UsageError, OSError, MemoryError) as error:
+            terminal.aside(Message("error: {fault}", fault=_fault(error)))
+            if "--json" in words:
+                with suppress(OSError):
+                    terminal.say_json({"error": text(_fault(error))})
+            return USAGE_STATUS
+        except KeyboardInterrupt:
+            terminal.aside(Message("\nInterrupted."))
+            return SIGNAL_STATUS + signal.SIGINT
+
+
+def _language_parser() -> Parser:
+    parser = Parser(add_help=False)
+    about = Message("en, or zh for 中文 (default: MHA_JUDGE_LANG, or else en)")
+    parser.add_argument("--lang", metavar="LANG", help=text(about))
+    return parser
 
 
 def _fault(error: UsageError | OSError | MemoryError) -> Text:
@@ -69,14 +89,14 @@ def _run(words: list[str]) -> int:
         raise UsageError("the judge needs NumPy: pip install numpy, or see the README")
     name = words.pop(0) if words and words[0] in COMMANDS else ""
     command = import_module(f".commands.{name or 'judge'}", __package__)
-    description, _, examples = str(command.__doc__).partition("\n\n")
+    vars(argparse)["_"] = translated  # it looks its own words up there
+    description, _, examples = translated(str(command.__doc__)).partition("\n\n")
     program = os.path.basename(sys.argv[0]).replace("__main__.py", "python -m mha_judge")
     parser = Parser(
         prog=f"{program} {name}".strip(),
         description=description,
         epilog=examples.replace("judge.py", program),
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,  # or a new flag could break a script that shortens an old one
+        parents=[_language_parser()],
     )
     command.add_arguments(parser)
     return int(command.run(parser.parse_args(words)))

@@ -109,10 +109,10 @@ class UsageError(Exception):
 class JudgeError(UsageError):
     """The judge's own code failed, so there is no verdict. Exit status 2 as well."""
 
-    @classmethod
-    def of(cls, error: Exception) -> JudgeError:
+    @staticmethod
+    def of(error: Exception) -> JudgeError:
         [*_, frame] = traceback.extract_tb(error.__traceback__)
-        return cls(
+        return JudgeError(
             "the judge itself failed, which is no fault of the submission's: {error} at {place}",
             error=repr(error)[:300],
             place=f"{Path(frame.filename).name}:{frame.lineno}",

@@ -231,5 +231,5 @@ def _stored(fields: dict[str, Any], problem: Problem) -> dict[int, Array]:
                 raise UsageError(
                     "{row!r} is not a row number from 0 to {last}", row=t[:40], last=problem.T - 1
                 )
-            stored[int(t)] = to_array(f"row {t}", row, (problem.d_model,))
+            stored[int(t)] = to_array(f'"{t}"', row, (problem.d_model,))
     return stored

@@ -19,7 +19,7 @@ from ..cases.reading import load_cases
 from ..cases.writing import case_text
 from ..files import blaming, check_writable, read_text, write_text
 from ..messages import Message, UsageError, lines
-from ..report import terminal
+from ..report import language, terminal
 from .options import add_force, bounded, help_text
 
 
@@ -27,7 +27,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     actions = parser.add_subparsers(required=True, dest="action")
 
     def action(name: str, about: str) -> ArgumentParser:
-        return actions.add_parser(name, help=about, description=about, allow_abbrev=False)
+        return actions.add_parser(name, help=about, description=about)
 
     add = action("add", help_text("turn a pasted test into a case"))
     about = help_text("the pasted text; - is standard input")
@@ -66,7 +66,8 @@ def _add(args: Namespace) -> None:
         with sys.stdin.buffer if piped else open(args.text, "rb") as stream:
             text = read_text(stream)
         pasted = read_pasted(text, args.heads, args.ignore_answer)
-    write_text(args.out, case_text("A pasted test.", pasted.problem, pasted.answer), args.force)
+    about = language.text(Message("A pasted test."))
+    write_text(args.out, case_text(about, pasted.problem, pasted.answer), args.force)
     terminal.say(lines(*pasted.notes))
     for warning in pasted.warnings:
         terminal.say_wrapped(Message("Warning: {warning}.", warning=warning), terminal.YELLOW)

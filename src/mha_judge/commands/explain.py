@@ -15,7 +15,7 @@ from ..cases.reading import load_cases
 from ..checking import Options
 from ..messages import Joined, Message, UsageError
 from ..report import plots, terminal, worked
-from ..report.verdicts import warning_lines
+from ..report.verdicts import description_of, warning_lines
 from ..variants import FEATURES
 from .options import help_text
 
@@ -44,7 +44,7 @@ def run(args: Namespace) -> int:
     notes = [
         Message("this case is {note}", note=note) for note in cautions(case.problem, case.key())
     ]
-    terminal.say_wrapped(Joined([case.name, case.description], Message(": ")))
+    terminal.say_wrapped(Joined([case.name, description_of(case)], Message(": ")))
     if problem.W_Q is not case.problem.W_Q:
         scaled = Message("W_Q and b_Q are scaled down, to keep the scores within ±{reach:g}.")
         terminal.say(scaled.filled(reach=MASKED_REACH))

@@ -61,7 +61,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("-x", "--fail-fast", action="store_true", help=help_text("stop at the first failure"))
     add("-v", "--verbose", action="store_true", help=help_text("show every case"))
     options.add_json(parser)
-    add("--version", action="version", version=f"mha-judge {__version__}")
+    about = help_text("show the version and exit")
+    add("--version", action="version", version=f"mha-judge {__version__}", help=about)
 
 
 def run(args: Namespace) -> int:

@@ -10,6 +10,7 @@ examples:
 
 from __future__ import annotations
 
+import re
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
@@ -17,9 +18,12 @@ from .. import kit
 from ..files import write_text
 from ..messages import Message, UsageError
 from ..report import terminal
+from ..report.language import translated
 from ..run.building import NEED_COMMAND, language_of
 from .options import add_force, help_text
 
+FOLDER = kit.PACKAGE / "starters"
+PROSE = re.compile(r'(?<=# ).+|(?<=// ).+|"""(?s:.*?)"""|"write [^"]*"')  # which is translated
 # For each language and form, a file in starters/. A language's first form is its default.
 STARTERS = {
     "Python": {"class": "attempt.py", "program": "main.py", "module": "attention.py"},
@@ -51,7 +55,8 @@ def run(args: Namespace) -> int:
     if args.task:
         starter, flags = f"{args.task}.py", [*TASKS[args.task], "--require", args.task]
     file = args.file or Path(starter)
-    write_text(file, (kit.PACKAGE / "starters" / starter).read_text("utf-8"), args.force)
+    code = (FOLDER / starter).read_text("utf-8")
+    write_text(file, PROSE.sub(lambda found: translated(found[0]), code), args.force)
     line = terminal.command(file, *flags)
     terminal.say(Message("Wrote {file}. Fill it in, then run: {command}", file=file, command=line))
     return 0

@@ -23,6 +23,7 @@ from ..files import check_writable, write_text
 from ..messages import Message
 from ..report import terminal, worked
 from ..report.findings import finding_lines
+from ..report.language import text
 from ..report.verdicts import outcome_lines, verdict_line, warning_lines
 from ..run.opening import open_runner
 from ..run.outcome import BaseRunner, Verdict
@@ -131,7 +132,7 @@ def _report(args: Namespace, flags: Options, form: Form, failure: Trial, is_alon
     findings = diagnose(flags.submission(args.file), flags.limits, [failure])
     terminal.say_lines(finding_lines(findings, form))
     if args.save and is_alone:
-        about = f"Found by stress with seed {args.seed}, then shrunk."
+        about = text(Message("Found by stress with seed {seed}, then shrunk.", seed=args.seed))
         write_text(args.save, case_text(about, failure.problem, failure.key.want), args.force)
         rerun = replace(flags, cases=[args.save]).command(args.file)
         terminal.say(Message("Saved {path}. Rerun: {command}", path=args.save, command=rerun))

@@ -317,7 +317,7 @@ class Contrast:
         elif self.before.held[old] == self.after.held[new]:
             said = Message("{code} holds {wanted}, but in the wrong places.")
         else:
-            said = Message("{code} should hold other numbers out of {wanted}.")
+            said = Message("{code} takes the wrong entries of {wanted}.")
         return said.filled(form=form, content=content, needed=needed, wanted=wanted)
 
     def _surprise(self, step: Step) -> Text:

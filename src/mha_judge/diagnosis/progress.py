@@ -20,7 +20,6 @@ from .fingerprints import UNBIASED, Fingerprints, H, K, O, Q, Quantity, V, hides
 from .recording import MAX_NUMBERS, Recording, Rerunner, Run, TooLong, kind_of, watched
 
 LAYOUT_WORTH = 0.1  # a quantity is worth 1
-HIDING_WORTH = 0.7  # or to take a faulty mask away would seem a gain, in the rows that need none
 MAX_ARRAYS = 5000  # in one run; more come only from a loop that an edit has made endless
 
 
@@ -46,6 +45,8 @@ class Gauge:
             if node not in ended or kind_of(ended[node].value).type in ("float", "array", "tensor")
         ]
         self._seen: dict[object, Seen] = {}
+        self._has_mask = False
+        _, self.start = self.run(Edit(0, self.code.trees[0], ()))  # the progress with no edit
 
     def run(self, edit: Edit) -> tuple[Run, float]:
         """The run, and its progress."""
@@ -72,8 +73,11 @@ class Gauge:
         shares = self.table.shares(np.concatenate([singles, *(one.rows for one in seen)]))
         layouts = set[object]().union(*(one.layouts for one in seen))
         is_masked = any(one.is_masked for one in seen)
-        hiding = HIDING_WORTH if any(one.hides_some for one in seen) else 0.0
-        return run, _worth(shares, is_masked) + hiding + LAYOUT_WORTH * len(layouts)
+        hides_some = any(one.hides_some for one in seen)
+        self._has_mask = self._has_mask if edit.changes else hides_some
+        if self._has_mask and not hides_some:  # it would seem a gain in the rows that need no mask
+            return run, 0.0
+        return run, _worth(shares, is_masked) + LAYOUT_WORTH * len(layouts)
 
     def _watching(self, edit: Edit) -> str:
         """The edited text, with a call around each expression that the edit leaves standing."""

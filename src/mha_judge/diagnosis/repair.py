@@ -30,9 +30,9 @@ from .trace import Trace
 
 # Budgets are counts, so that a busy machine finds what a quiet one does.
 EDITS = 1500  # in one search
-STEPS_PER_CALL = 2000  # a run of plain loops counts as a call for each this many of its steps
+STEPS_PER_CALL = 4000  # a run of plain loops counts as a call for each this many of its steps
 LOOK_ON = 80  # more calls, once an edit has helped
-CLEARLY = 0.45  # of a quantity
+NOISE, CLEARLY = 0.05, 0.45  # of a quantity
 WITHIN = 0.45  # of its gain counts, where the rest of an expression may spoil the new numbers again
 
 
@@ -62,15 +62,14 @@ class Search:
         self.calls, self._price = calls, max(len(trace.steps) / STEPS_PER_CALL, 1)
         self._candidates = Candidates(trace)
         self._gauge = Gauge(rerunner, trace.recording, trace.table)
-        self._no_edit = Edit(0, self.code.trees[0], ())
-        _, self._progress = self._gauge.run(self._no_edit)
         self._key = cache(lambda i: model_key(problems[i], tolerance))
         self._passed_before = cache(lambda i: self._passes(self.code.text, i))
 
     def best(self) -> Repair | None:
         edits = self._candidates.ranked()
-        found, enough = None, 0.0  # the search ends when no more calls than this are left
-        most = self._merit(self._no_edit)
+        found: Edit | None = None
+        enough = 0.0  # the search ends when no more calls than this are left
+        most = Merit(0, 0.0, not self.trace.run.crash)
         for edit in edits[:EDITS]:
             if self.calls <= 0 or most.passed == len(self.problems):
                 break
@@ -107,7 +106,8 @@ class Search:
         failure = self.trace.failure
         feeds_crash = failure and self.code.parents.get(edit.node) is failure.node
         share = WITHIN if edit.adds_within(self.code) and not feeds_crash else 1.0
-        return Merit(0, round(share * (progress - self._progress), 2), not run.crash)
+        gain = round(share * (progress - self._gauge.start), 2)
+        return Merit(0, 0.0 if 0 < gain < NOISE else gain, not run.crash)
 
     def _passes(self, text: str, i: int) -> bool:
         self.calls -= self._price

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..attention.problem import Array, Problem
 from ..attention.recipes import transparent
-from ..messages import Joined, Message, Text, lines
+from ..messages import Message, Text, lines
 from ..run.verdicts import Trial
 from .subject import Subject, finite_output
 
@@ -55,9 +55,9 @@ def _grid(seen: Array, problem: Problem) -> Text:
     if expected is None or np.array_equal(seen, expected):
         return ""
     token = int((seen != expected).any(axis=1).argmax())
-    saw, should = (Joined(map(str, np.flatnonzero(one[token]))) for one in (seen, expected))
+    saw, should = (np.flatnonzero(one[token]).tolist() for one in (seen, expected))
     heading = Message(
-        "Token {token} saw the keys [{saw}], and should see [{should}].\n"
+        "Token {token} saw the keys {saw}, and should see {should}.\n"
         "Seen | expected, with a row for each token and # for a key that it sees:"
     )
     rows = [" | ".join(map(_row, pair)) for pair in zip(seen, expected)]

@@ -6,12 +6,12 @@ import re
 from collections.abc import Iterator, Sequence
 from difflib import ndiff
 from typing import Any, NamedTuple
-from unicodedata import east_asian_width
 
 from ..binding.form import Form, phrase
 from ..diagnosis.finding import Excerpt, Finding, Fix
 from ..messages import Joined, Message, Plural
-from .language import text
+from .language import capitalised, text
+from .layout import width
 from .terminal import GREEN, RED, YELLOW, Line, inert, quoted, wrapped
 
 PRINTED_LINES = 8
@@ -47,7 +47,7 @@ def _fix_json(fix: Fix | None) -> dict[str, Any] | None:
 
 def hint_of(finding: Finding, form: Form) -> Hint:
     first, *rest = [text(sentence, form.terms) for sentence in finding.sentences]
-    message = "\n".join([first, *(sentence[0].upper() + sentence[1:] for sentence in rest)])
+    message = "\n".join([first, *map(capitalised, rest)])
     place = finding.excerpt and finding.excerpt.place
     line, cell = (place.line, place.cell) if place else (None, None)
     whole, partial = (finding.fix, None) if finding.is_whole else (None, finding.fix)
@@ -119,13 +119,8 @@ def _excerpt(excerpt: Excerpt) -> Iterator[Line]:
     lead, shown = f"  {text(excerpt.place.text)}  ", code.strip()
     yield Line(f"{lead}{shown[:CODE_WIDTH]}")
     if code[start:end].strip() and end <= CODE_WIDTH:
-        margin = _width(lead + code[:start].lstrip())
-        yield Line(" " * margin + "^" * _width(code[start:end].rstrip()), RED)
-
-
-def _width(words: str) -> int:
-    """The columns that they fill. A Chinese character takes two."""
-    return sum(2 if east_asian_width(letter) in "WF" else 1 for letter in inert(words))
+        margin = width(inert(lead + code[:start].lstrip()))
+        yield Line(" " * margin + "^" * width(inert(code[start:end].rstrip())), RED)
 
 
 def _diff(fix: Fix) -> Iterator[Line]:

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
+import re
 from pathlib import Path
 from typing import Any
 
 from ..attention.problem import Array, Problem
 from ..files import check_writable, draft_of
 from ..messages import Joined, Message, Text, UsageError, lines
-from .language import text
+from .language import ENGLISH, speaking, spoken, text
 from .terminal import inert
 
 FORMATS = (".png", ".svg", ".pdf", ".jpg")
+CHINESE_FONT = re.compile("YaHei|SimHei|PingFang|Hiragino Sans GB|Heiti|Sans CJK|WenQuanYi")
 
 
 def check_plot(path: Path) -> None:
@@ -27,15 +29,25 @@ def check_plot(path: Path) -> None:
 
 def new_figure(width: float, height: float) -> Any:
     try:
+        from matplotlib import rcParams
         from matplotlib.figure import Figure
     except ImportError:
         raise UsageError("--plot needs the `plot` extra: pip install matplotlib") from None
+    if spoken() != ENGLISH and _chinese_fonts():
+        rcParams["font.family"] = ["DejaVu Sans", *_chinese_fonts()]
     return Figure(figsize=(width, height), dpi=110, layout="constrained")
 
 
+def _chinese_fonts() -> list[str]:
+    from matplotlib.font_manager import fontManager
+
+    return sorted({font.name for font in fontManager.ttflist if CHINESE_FONT.search(font.name)})
+
+
 def label(message: Text) -> str:
-    """The words, escaped: matplotlib reads $...$ as a formula."""
-    return inert(text(message)).replace("$", r"\$")
+    """The words, in English where no font has others. matplotlib would read $...$ as a formula."""
+    with speaking(spoken() if _chinese_fonts() else ENGLISH):
+        return inert(text(message)).replace("$", r"\$")
 
 
 def save(figure: Any, path: Path) -> None:

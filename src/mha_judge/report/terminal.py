@@ -9,14 +9,14 @@ import os
 import re
 import shlex
 import sys
-import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO, TypeVar
 
 from ..messages import Message, Text
-from .language import text
+from .language import spoken, text, usual
+from .layout import padded, width, wrap
 
 T = TypeVar("T")
 GREEN, RED, YELLOW = "32", "31", "33"
@@ -76,9 +76,7 @@ def say_lines(lines: Iterable[Line]) -> None:
 
 
 def wrapped(message: Text, colour: str = "", indent: str = "") -> list[Line]:
-    wrapper = textwrap.TextWrapper(WIDTH, indent, indent + "  ", break_long_words=False)
-    wrapper.break_on_hyphens = False
-    return [Line(line, colour) for line in wrapper.wrap(text(message))]
+    return [Line(line, colour) for line in wrap(text(message), WIDTH, indent, indent + "  ")]
 
 
 def quoted(message: Text, prefix: str = "  ") -> list[Line]:
@@ -132,20 +130,17 @@ def progress(items: Iterable[T], total: int | None, unit: Text) -> Iterator[T]:
 def table(rows: Sequence[Sequence[Text]], left: int = 1) -> list[str]:
     """Aligned lines. The first `left` columns are set to the left, the rest to the right."""
     cells = [[text(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells)]
-    return [
-        "  ".join(
-            cell.ljust(width) if i < left else cell.rjust(width)
-            for i, (cell, width) in enumerate(zip(row, widths))
-        ).rstrip()
-        for row in cells
-    ]
+    widths = [max(map(width, column)) for column in zip(*cells)]
+    sides = [i < left for i in range(len(widths))]
+    return ["  ".join(map(padded, row, widths, sides)).rstrip() for row in cells]
 
 
 def duration(seconds: float) -> str:
     if seconds >= 0.9995:
         return f"{seconds:.2f} s"
-    return f"{seconds * 1e3:.3g} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.0f} µs"
+    if seconds >= 1e-3:
+        return f"{seconds * 1e3:.3g} ms"
+    return text(Message("{count:.0f} µs", count=seconds * 1e6))  # GBK has another µ
 
 
 def flags(defaults: Mapping[str, Any], **values: Any) -> list[object]:
@@ -176,6 +171,8 @@ def command(*arguments: object) -> str:
     for argument in arguments:
         dashed_path = isinstance(argument, Path) and str(argument).startswith("-")
         words.append(f"./{argument}" if dashed_path else str(argument))
+    if spoken() != usual():
+        words += ["--lang", spoken()]
     return " ".join(map(quoted_for_windows if os.name == "nt" else shlex.quote, words))
 
 

@@ -9,12 +9,13 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from ..binding.form import Form
+from ..cases.case import Case
 from ..diagnosis.finding import Finding
 from ..messages import Joined, Message, Text
 from ..run.outcome import Outcome, Verdict
 from ..run.verdicts import Result, Tested, overall, smallest_failure, tested
 from .findings import Hint, finding_lines, hint_of, printed_lines
-from .language import text
+from .language import text, translated
 from .terminal import GREEN, RED, YELLOW, Line, duration, inert, quoted, table, wrapped
 
 MEANINGS = {
@@ -272,9 +273,14 @@ def _failure(failure: Result) -> Iterator[Line]:
         text(Message("Smallest failing case: {name} ({sizes})", name=case.name, sizes=sizes))
     )
     if case.description:
-        about = Message("About it: {description}", description=text(case.description)[:300])
+        about = Message("About it: {description}", description=description_of(case)[:300])
         yield from wrapped(about, indent="  ")
     yield from (*outcome_lines(failure.outcome), Line())
+
+
+def description_of(case: Case) -> str:
+    """A file holds it in English, which the catalogue knows if the case is the kit's."""
+    return translated(text(case.description))
 
 
 def _only_too_slow(results: Sequence[Result]) -> Iterator[Line]:

@@ -13,7 +13,7 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
-from .text import Place, Source
+from .text import IN_A_CELL, Place, Source
 
 LAMBDA = "<lambda>"
 MADE_UP = Place("", 0, is_rewritten=True)
@@ -94,7 +94,7 @@ def _definition(
     except SyntaxError:
         return None
     is_cell = re.search(r"ipykernel_|<ipython-input", code.co_filename)
-    file = "its cell" if is_cell else Path(code.co_filename).name
+    file = IN_A_CELL if is_cell else Path(code.co_filename).name
     for node in ast.walk(tree):
         if isinstance(node, ast.Lambda) and (LAMBDA, node.lineno) == (name, code.co_firstlineno):
             line = f"def {alias}({ast.unparse(node.args)}): return {ast.unparse(node.body)}"

@@ -13,6 +13,8 @@ from typing import NamedTuple
 from ..messages import Message, Text
 from .notebook import read_cells
 
+IN_A_CELL = "<cell>"  # the file of a live definition in a notebook, whose name is unknown
+
 
 class NotLoaded(Exception):
     """The submission is at fault, and gets CE. The text says what the user can do."""
@@ -38,6 +40,8 @@ class Place(NamedTuple):
 
     @property
     def text(self) -> Text:
+        if self.file == IN_A_CELL:
+            return Message("its cell:{line}", line=self.line)
         if self.cell is None:
             return f"{self.file}:{self.line}"
         where = Message("{file}, cell {cell}, line {line}")

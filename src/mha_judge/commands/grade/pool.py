@@ -16,6 +16,7 @@ import threading
 from collections.abc import Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
+from contextvars import copy_context
 from pathlib import Path
 from queue import SimpleQueue
 from typing import IO, cast
@@ -25,6 +26,7 @@ from ...cases.case import Case
 from ...checking import Options
 from ...files import scratch_folder, temporary_files_in
 from ...messages import Message
+from ...report.language import speaking, spoken
 from ...run.supervisor import ENVIRONMENT
 from ...run.worker import own_pipes
 from .folder import HandIn
@@ -44,7 +46,7 @@ def rows(
     hand_ins: Sequence[HandIn], options: Options, cases: Sequence[Case], jobs: int
 ) -> Generator[Row, None, None]:
     """Each row as soon as it is done. Closing the generator stops all that still runs."""
-    setup = pickle.dumps((sys.argv, options, cases), pickle.HIGHEST_PROTOCOL)
+    setup = pickle.dumps((sys.argv, spoken(), options, cases), pickle.HIGHEST_PROTOCOL)
     waiting = list(reversed(hand_ins))
     graders: list[Grader] = []
     busy: dict[Future[Row], Grader] = {}
@@ -58,7 +60,8 @@ def rows(
                     if not idle:
                         idle.append(Grader(setup, scratch))
                         graders += idle
-                    busy[threads.submit(idle[-1].grade, waiting.pop())] = idle[-1]
+                    work = threads.submit(copy_context().run, idle[-1].grade, waiting.pop())
+                    busy[work] = idle[-1]
                 for done in wait(busy, POLL_SECONDS, FIRST_COMPLETED).done:
                     del busy[done]
                     yield done.result()
@@ -114,9 +117,10 @@ def serve() -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts without it
     hand_ins: SimpleQueue[HandIn | None] = SimpleQueue()
     with suppress(KeyboardInterrupt, EOFError, BrokenPipeError, pickle.UnpicklingError):
-        sys.argv, options, cases = pickle.load(requests)  # a report's rerun line names the program
+        sys.argv, language, options, cases = pickle.load(requests)  # a report names the program
         threading.Thread(target=_receive, args=(requests, hand_ins), daemon=True).start()
         while hand_in := hand_ins.get():
-            pickle.dump(judged(hand_in, options, cases), replies)
+            with speaking(language):
+                pickle.dump(judged(hand_in, options, cases), replies)
             replies.flush()
     os._exit(0)

@@ -126,5 +126,5 @@ def _row(hand_in: HandIn, report: Report) -> Row:
 
 
 def _one_line(words: str) -> str:
-    words = " ".join(re.sub(r"(?<=[\w'\")])\n(?=\w)", ". ", words).split())
+    words = " ".join(re.sub(r"(?<=[\w'\")])\n(?=\w)", text(Message(". ")), words).split())
     return words[:HINT_LENGTH] + ("…" if words[HINT_LENGTH:] else "")

@@ -144,8 +144,8 @@ def csv_bytes(rows: list[Row]) -> bytes:
 
 
 def _score(passed: int, total: int) -> str:
-    # Excel would take 3/11 for a date.
-    return text(Message("{passed} of {total}", passed=passed, total=total))
+    """In any language, since scripts read it. Excel would take 3/11 for a date."""
+    return f"{passed} of {total}"
 
 
 def _as_text(value: object) -> str:
