@@ -1,4 +1,4 @@
-"""How long a user waits: for a saved module under --watch, and for each wrong file's report."""
+"""How long a user waits: under --watch, for a language model's module, and for a diagnosis."""
 
 import shutil
 import subprocess
@@ -13,9 +13,9 @@ JUDGE, ROUNDS = [sys.executable, ROOT / "judge.py"], 7
 TYPING_SECONDS = 5  # between two saves
 
 
-def seconds(path):
+def seconds(*words):
     start = time.perf_counter()
-    subprocess.run([*JUDGE, path], stdout=subprocess.DEVNULL)
+    subprocess.run([*JUDGE, *words], stdout=subprocess.DEVNULL)
     return time.perf_counter() - start
 
 
@@ -38,6 +38,13 @@ with TemporaryDirectory() as folder:
     module = Path(shutil.copy(ROOT / "examples" / "module.py", folder))
     fresh, saved = map(median, zip(*after_saves(module)))
 print(f"A saved module has its verdict in {saved:.2f} s: {saved / fresh:.2f} of a fresh run")
+
+decoder = ROOT / "tests" / "submissions" / "forms" / "module_decoder.py"
+pairs = [
+    (seconds(ROOT / "examples" / "module.py"), seconds(decoder, "--causal")) for _ in range(ROUNDS)
+]
+plain, featured = map(median, zip(*pairs))
+print(f"A plain module takes {plain:.2f} s; with groups, RoPE and a cache, {featured / plain:.2f}×")
 
 right = median(seconds(ROOT / "examples" / "textbook.py") for _ in range(ROUNDS))
 wrong = sorted((seconds(path), path.name) for path in ROOT.glob("tests/submissions/wrong/*.py"))

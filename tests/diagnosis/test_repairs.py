@@ -97,6 +97,11 @@ def test_a_repair_keeps_the_feature(name, old, new, kept):
     "changes, words, fixed",
     [
         (["scores = scores.masked", "scores.masked"], "`masked_fill` is thrown away", "scores ="),
+        (
+            ["scores = scores.masked_fill(mask", "scores.masked_fill(mask[:, None, None, :]"],
+            "`masked_fill` is thrown away",
+            "scores = scores.masked_fill(mask[:, None, None, :]",
+        ),
         (["if mask is not None", "if False", "(mask == 0", "(q == 0"], "`mask` is never read", ""),
         (
             [

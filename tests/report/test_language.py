@@ -77,14 +77,12 @@ def test_a_diagnosis_has_the_same_stages_lines_and_fixes():
 
 
 def test_columns_and_carets_line_up():
-    path = write("作业.py", edited_textbook("math.sqrt(d_k)", "math.sqrt(h)").read_bytes())
+    path = write("作业.py", edited_textbook("K.transpose(0, 2, 1)", "K.T").read_bytes())
     lines = check(path, group="sample", lang="zh").split("\n")
     header, row = (next(one for one in lines if one.startswith(s)) for s in ("组别", "sample"))
-    assert width(header.partition("结果")[0]) == row.index("1 WA")
+    assert width(header.partition("结果")[0]) == row.index("1 ")
     code, carets = next(pair for pair in zip(lines, lines[1:]) if "^^" in pair[1])
-    assert (
-        width(code.partition("scores = ")[0]) + 9 <= carets.index("^") < len(carets) <= width(code)
-    )
+    assert width(code.partition("K.T")[0]) == carets.index("^")
 
 
 def test_the_flag_comes_before_the_variable_and_may_come_before_the_command(monkeypatch):

@@ -206,6 +206,7 @@ def test_the_report_says_which_feature_is_wrong_where_and_what_a_token_saw():
     assert "Wrong: cache." in report and "#..... | ####.." in report
     assert "the rows first differ in call 2, at token 3" in report.diagnosis[0].message
     assert "a triangle that starts at the first key" in report.diagnosis[0].message
+    assert "np.tri(" in source.split("\n")[report.diagnosis[0].line - 1]
 
 
 @pytest.mark.slow
@@ -241,3 +242,13 @@ def test_a_starter_is_unfinished_and_its_command_accepts_the_example(task):
 def test_explain_works_a_feature_through(name):
     done = run_here("explain", f"form/{name}")
     assert done.returncode == 0 and "O = H W_O + b_O" in done.stdout
+
+
+@pytest.mark.torch
+def test_in_a_decoder_the_groups_and_the_rotation_are_right_and_the_cache_is_not():
+    assert Judged(text("module_decoder"), causal=True).verdict == "AC"
+    source = text("module_decoder", "triu(seen + 1) => triu(1)")
+    report = check(write("attempt.py", source), causal=True, group=["sample", "form"])
+    verdicts = {feature.name: feature.verdict for feature in report.features}
+    assert [verdicts[name] for name in ("groups", "rope", "cache")] == ["AC", "AC", "WA"]
+    assert "triu(1)" in source.split("\n")[report.diagnosis[0].line - 1]

@@ -275,9 +275,9 @@ class Editor:
             yield from ((1.5, called(n, f"{n} + {listed[0]}", *listed[1:])) for n in self.ints)
         if base and name in ("repeat", "tile"):
             yield from self._repeated_in_place(node, base, bool(is_method))
-        if name in ("triu", "tril") and len(operands) == 1 and not node.keywords:
+        if name in ("tri", "triu", "tril"):  # another diagonal, as after a cache's keys
             diagonal = "diagonal" if self._named("tensor") else "k"
-            yield from ((1, called(*listed, f"{diagonal}={n}")) for n in (1, -1))
+            yield from ((1, called(*listed, f"{diagonal}={n}")) for n in (1, -1, *self.ints))
         term = getattr(node.args[0], "elt", None) if name == "sum" and node.args else None
         if isinstance(term, ast.BinOp) and _sign(term) == "+":  # a bias, added to every term
             without = self._with(node, (term, self.code.of(term.left)))

@@ -196,7 +196,7 @@ def _repaired(rerunner: Rerunner, trace: Trace, repair: Repair) -> Evidence:
         crash=evidence.crash if is_its_crash else "",
         mends_problem=repair.mends_problem,
         is_clear=repair.mends_problem or contrast.is_a_step_on(),
-        changes_form=rerunner.loaded.binding.is_blind,
+        changes_form=repair.changes_form,
     )
 
 

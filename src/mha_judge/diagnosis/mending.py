@@ -104,9 +104,6 @@ class Mending:
             self.rounds.append(found)
             if not (edited := found.edited):
                 break
-            last_two = [one.edited for one in self.rounds[-2:] if one.edited]
-            if last_two[1:] and not any(one.is_clear or one.changes_form for one in last_two):
-                break  # it is wandering
             self.text = edited.text
             if not (edited.mends_problem or edited.changes_form):
                 continue
@@ -126,9 +123,9 @@ class Mending:
         self.runner.switch(replace(self._original, source=edited, confined_to=self._scratch))
         before, form = self.subject.form, self.runner.form
         self.subject.form, self.subject.outcomes = form, {}
-        lost = {*before.features, *before.coverage} - {*form.features, *form.coverage}
-        is_less = {*form.lacks} - {*before.lacks} or lost
-        return self.runner.load().verdict is Verdict.AC and not (keeps_form and is_less)
+        is_less = {*form.lacks} - {*before.lacks} or {*before.features} - {*form.features}
+        is_lost = before.coverage.keys() - form.coverage.keys() or (keeps_form and is_less)
+        return self.runner.load().verdict is Verdict.AC and not is_lost
 
     def _is_new(self, failing: Problem) -> bool:
         for p in (*telling_problems(self.subject.form), *self._counterexamples):
@@ -159,7 +156,7 @@ class Mending:
         own = [*(case.problem for case in subject.form.cases()), *known.quick_problems()]
         yield from map(subject.run, sorted(filter(subject.form.takes, own), key=lambda p: p.X.size))
         for old in sorted(self.trials, key=lambda trial: trial.problem.X.size):
-            if is_small(old.problem):
+            if is_small(old.problem) and subject.form.takes(old.problem):
                 yield subject.run(old.problem, old.key)
         fresh = random_trials(self.runner, FRESH_SEED, subject.tolerance)
         yield from filter(None, islice(fresh, FRESH_PROBLEMS))

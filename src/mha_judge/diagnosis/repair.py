@@ -25,7 +25,7 @@ from .candidates import Candidates
 from .code import Edit, stored_names, variable
 from .keeping import switches_off
 from .progress import Gauge
-from .recording import Rerunner
+from .recording import Rerunner, Run
 from .trace import Trace
 
 # Budgets are counts, so that a busy machine finds what a quiet one does.
@@ -45,6 +45,7 @@ class Merit(NamedTuple):
 class Repair(NamedTuple):
     edit: Edit
     mends_problem: bool  # otherwise it only gets further, and another mistake waits
+    changes_form: bool  # the way to call it must be worked out again
 
 
 class Search:
@@ -63,10 +64,13 @@ class Search:
         self._candidates = Candidates(trace)
         self._gauge = Gauge(rerunner, trace.recording, trace.table)
         self._key = cache(lambda i: model_key(problems[i], tolerance))
-        self._passed_before = cache(lambda i: self._passes(self.code.text, i))
+        self._before = cache(lambda i: self._run(self.code.text, i))
 
     def best(self) -> Repair | None:
         edits = self._candidates.ranked()
+        dropped = self.trace.is_masked and self.trace.usual and self.trace.discarded
+        if dropped and edits and edits[0].node is self.code.statement(dropped.node):
+            return Repair(edits[0], False, True)  # a mask with no effect has shown no convention
         found: Edit | None = None
         enough = 0.0  # the search ends when no more calls than this are left
         most = Merit(0, 0.0, not self.trace.run.crash)
@@ -86,7 +90,8 @@ class Search:
             return None
         while plainer := self._plainer(found, most, edits[edits.index(found) + 1 :]):
             found, most = plainer
-        return Repair(found.tidied(self.code), most.passed > 0)
+        is_blind = self.rerunner.loaded.binding.is_blind
+        return Repair(found.tidied(self.code), most.passed > 0, is_blind)
 
     def _patience(self, merit: Merit) -> float:
         """The calls to spend on finding a better edit than this: fewer, the more it has helped."""
@@ -109,17 +114,22 @@ class Search:
         gain = round(share * (progress - self._gauge.start), 2)
         return Merit(0, 0.0 if 0 < gain < NOISE else gain, not run.crash)
 
-    def _passes(self, text: str, i: int) -> bool:
+    def _run(self, text: str, i: int) -> Run:
         self.calls -= self._price
-        return self.rerunner.run(text, self.problems[i]).passes(self._key(i))
+        return self.rerunner.run(text, self.problems[i])
+
+    def _passed_before(self, i: int) -> bool:
+        return self._before(i).passes(self._key(i))
 
     def _passed(self, text: str) -> int:
         """0 if it breaks what was right, or passes the first problem by a coincidence of sizes."""
         passed = 1
         for i in range(1, len(self.problems)):
-            if self._passes(text, i):
+            run = self._run(text, i)
+            crashes = run.crash and not run.outcome.broke_down  # an overflow is another mistake
+            if run.passes(self._key(i)):
                 passed += 1
-            elif i == 1 or self._passed_before(i):
+            elif i == 1 or self._passed_before(i) or (crashes and not self._before(i).crash):
                 return 0
         return passed
 
@@ -128,7 +138,9 @@ class Search:
             # Any edit may stop a crash. But an object's layers make no sense until it is built.
             in_constructor = getattr(self.code.function(edit.node), "name", "") == "__init__"
             return self.rerunner.loaded.binding.is_blind and in_constructor
-        if self._passed_before(2) and not self._passes(edit.applied(self.code), 2):
+        if self._passed_before(2) and not self._run(edit.applied(self.code), 2).passes(
+            self._key(2)
+        ):
             return False  # as smaller scores would put an overflow off
         # It adds to a line that ordinary problems take, while this one takes another.
         is_patch = edit.adds and self.trace.unusual and self._line(edit) in self.trace.usual
