@@ -9,14 +9,15 @@ from pathlib import Path
 
 import pytest
 
-from support import PASTED, ROOT, TEXTBOOK, edited_textbook, judged, run, stem, write
+from mha_judge import check
+from support import PASTED, ROOT, TEXTBOOK, edited_textbook, run, stem, write
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("README*.md")), *sorted(ROOT.glob("docs/*.md"))]
 UNFINISHED = (ROOT / "tests" / "submissions" / "unexplained" / "unfinished.py").read_bytes()
 # These need a package index, a host's tools or much time. The file given runs them.
 ELSEWHERE = {
     "python3 -m venv": ".ci/run",
-    "python -m pip install": ".ci/run",
+    "python judge.py attempt.py --watch": "tests/commands/test_watch.py",
     "verifyproblem": "tests/hosts/test_real_tools.py",
     "python judge.py cases generate": "tests/cases/test_cases.py",
 }
@@ -35,13 +36,14 @@ SHORTER = {
     "slips.py": "--per-file 1 examples/textbook.py",
     "grading.py": "1",
     "startup.py": "1",
+    "waiting.py": "1",
 }
 
 
 def commands(page):
     text = page.read_text("utf-8")
     blocks = "".join(re.findall(r"^```sh\n(.*?)^```", text, re.M | re.S))
-    table = text.partition("Run `python judge.py` with")[2].partition("\n\n")[0]
+    table = "".join(re.findall(r"`python judge.py`[^|\n]*\|\n(.*?)\n\n", text, re.S))
     inline = re.findall(r"`(python judge\.py [^`]+)`", text)
     inline += [f"python judge.py {words}" for words in re.findall("`(.+?)`", table)]
     return [re.sub(r" +# .*| > .*", "", line) for line in (*blocks.splitlines(), *inline)]
@@ -76,13 +78,25 @@ def test_every_command_runs(page):
         assert (python, done.returncode) == ("python", int(bool(is_wrong))), (line, done)
 
 
-def test_the_readme_shows_a_real_report_and_the_test_command_that_ci_runs():
-    readme = (ROOT / "README.md").read_text("utf-8")
+@pytest.mark.slow
+@pytest.mark.parametrize("name, language", [("README.md", "en"), ("README.zh.md", "zh")])
+def test_the_readme_shows_a_real_report_and_the_test_command_that_ci_runs(name, language):
+    readme = (ROOT / name).read_text("utf-8")
     shown = re.search("```text\n(.*?)```", readme, re.S)[1]
-    assert shown in judged(edited_textbook("K.transpose(0, 2, 1)", "K.T"))
+    assert shown in check(edited_textbook("K.transpose(0, 2, 1)", "K.T"), lang=language)
     [tests] = re.findall(r"^python3 .*tox\n", readme, re.M)
     assert tests in (ROOT / ".ci" / "run").read_text()
     assert TEXTBOOK.name in readme[:500]
+
+
+@pytest.mark.slow
+def test_the_grid_of_seen_keys_is_a_real_one():
+    shown = re.search(
+        "```text\n(.*?)```", (ROOT / "docs/language-models.md").read_text("utf-8"), re.S
+    )
+    source = (ROOT / "examples/cache.py").read_text("utf-8").replace("T, seen)", "T)")
+    report = check(write("attempt.py", source), causal=True, group="form")
+    assert shown[1] in report.diagnosis[0].message
 
 
 @pytest.mark.parametrize("page", PAGES, ids=stem)

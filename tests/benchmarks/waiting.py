@@ -1,4 +1,7 @@
-"""How long a user waits: under --watch, for a language model's module, and for a diagnosis."""
+"""How long a user waits: under --watch, for a language model's module, and for a diagnosis.
+
+A number gives another count of rounds.
+"""
 
 import shutil
 import subprocess
@@ -9,7 +12,7 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 ROOT = Path(__file__).resolve().parents[2]
-JUDGE, ROUNDS = [sys.executable, ROOT / "judge.py"], 7
+JUDGE, ROUNDS = [sys.executable, ROOT / "judge.py"], int(sys.argv[1]) if sys.argv[1:] else 7
 TYPING_SECONDS = 5  # between two saves
 
 

@@ -153,3 +153,4 @@ def test_the_wheel_carries_its_cases_and_leaks_no_module():
     installed = {"program": ["site/bin/mha-judge"], "env": {"PYTHONPATH": "site"}}
     assert run("--time-limit", 60, **installed).returncode == 0
     assert run("export", "attention", **installed).returncode == 0
+    assert "通过" in run("--group", "sample", "--lang", "zh", **installed).stdout

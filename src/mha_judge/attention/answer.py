@@ -1,6 +1,6 @@
 """The answer key of a problem: the right numbers, and how far off each may be.
 
-When huge scores nearly tie, correct float64 programs disagree. docs/error-bound.md gives the bound.
+When huge scores nearly tie, correct float64 programs disagree. docs/cases.md gives the bound.
 """
 
 from __future__ import annotations
