@@ -16,7 +16,7 @@ from mha_judge import cli, kit  # noqa: E402
 from mha_judge.commands import new  # noqa: E402
 from mha_judge.report.language import DOMAIN, LANGUAGES, LOCALE  # noqa: E402
 
-CATALOGUES = [LOCALE / language / "LC_MESSAGES" / f"{DOMAIN}.po" for language in LANGUAGES[1:]]
+CATALOGUES = [LOCALE / language / "LC_MESSAGES" / f"{DOMAIN}.po" for language in [*LANGUAGES][1:]]
 # The calls that take templates, and where among their arguments.
 TEMPLATES = {
     **dict.fromkeys(["Message", "UsageError", "JudgeError", "help_text"], slice(1)),

@@ -13,6 +13,7 @@ from importlib.util import find_spec
 from typing import Any, NoReturn
 
 from . import kit
+from .files import reason_for
 from .messages import JudgeError, Message, Text, UsageError
 from .report import layout, terminal
 from .report.language import speaking, text, translated
@@ -80,8 +81,8 @@ def _fault(error: UsageError | OSError | MemoryError) -> Text:
     if isinstance(error, MemoryError):
         return Message("the judge itself ran out of memory")
     if error.strerror and error.filename:
-        return Message("{source}: {fault}", source=error.filename, fault=error.strerror)
-    return error.strerror or str(error)
+        return Message("{source}: {fault}", source=error.filename, fault=reason_for(error))
+    return reason_for(error)
 
 
 def _run(words: list[str]) -> int:

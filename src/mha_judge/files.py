@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 import shutil
@@ -15,6 +16,10 @@ from .messages import Message, Text, UsageError
 
 MAX_BYTES = 128 * 2**20
 CHUNK_BYTES = 2**16  # Windows commits all that a read asks for, and its console refuses 32 MiB
+COMMON_REASONS = {
+    errno.ENOENT: Message("No such file or directory"),
+    errno.EACCES: Message("Permission denied"),
+}
 
 
 def read_capped(stream: BinaryIO) -> bytes:
@@ -35,6 +40,10 @@ def read_text(stream: BinaryIO) -> str:
     return data.decode(json.detect_encoding(data), "surrogatepass")
 
 
+def reason_for(error: OSError) -> Text:
+    return COMMON_REASONS.get(error.errno or 0) or error.strerror or str(error)
+
+
 @contextmanager
 def blaming(source: Text | os.PathLike[str]) -> Iterator[None]:
     """Put the name of the file at fault before any error raised within."""
@@ -43,7 +52,7 @@ def blaming(source: Text | os.PathLike[str]) -> Iterator[None]:
     except UnicodeError as error:
         fault: Text = Message("the text is not UTF-8; save it as UTF-8 ({error})", error=str(error))
     except OSError as error:
-        fault = error.strerror or str(error)
+        fault = reason_for(error)
     except UsageError as error:
         fault = error.text
     else:

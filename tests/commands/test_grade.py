@@ -514,3 +514,8 @@ def test_verify_adds_up_too():
         "cases", "verify", "--cases", write_case(), "--cases", kit.CASES / "sample"
     )
     assert status == 0 and "2 stored answers" in printed
+
+
+def test_an_untouched_starter_is_tallied_as_unfinished():
+    write("subs/a.py", (ROOT / "src/mha_judge/starters/attempt.py").read_bytes())
+    assert judged(survey(Path("subs"))[0][0], SAMPLE).labels == {"unfinished": "unfinished code"}

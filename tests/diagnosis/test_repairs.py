@@ -2,6 +2,7 @@
 
 import pytest
 
+from forms import ARRAYS, CROSS, text
 from mha_judge import check
 from support import ROOT, judged, mended, slipped, write
 
@@ -18,9 +19,9 @@ DROPOUT = "weights = torch.nn.functional.dropout(torch.softmax(scores, dim=-1), 
 
 
 def example(name, old, new):
-    text = (ROOT / "examples" / f"{name}.py").read_text("utf-8")
-    assert text.count(old) == 1
-    return write("attempt.py", text.replace(old, new))
+    source = (ROOT / "examples" / f"{name}.py").read_text("utf-8")
+    assert source.count(old) == 1
+    return write("attempt.py", source.replace(old, new))
 
 
 def test_five_mistakes_are_counted_and_then_mended():
@@ -136,3 +137,18 @@ def test_constants_among_the_scores_are_blamed_and_not_the_softmax(spoiling):
 def test_nan_on_every_input_is_no_evidence_for_a_known_mistake():
     path, _ = slipped("in_place", "S /= np.sqrt(dk)", "S = np.where(np.tri(T), -np.inf, S * dk)")
     assert not any("keepdims" in one.message for one in judged(path, causal=True).diagnosis)
+
+
+@pytest.mark.torch
+def test_to_remove_what_crashed_is_no_step_on():
+    pytest.importorskip("torch")
+    source = text(CROSS, "d_model // heads => d_model % heads")
+    [finding] = check(write("attempt.py", source), **FEW).diagnosis
+    assert "d_model // heads" in finding.fix.text
+
+
+def test_code_for_one_sequence_is_not_traced_on_a_batch():
+    changes = "len(M), self.h, M.shape[1] // self.h).swapaxes(0, 1) => self.h, len(M), -1)"
+    source = text(ARRAYS, changes, "S.max(axis=-1, keepdims=True) => S.max(axis=-1)")
+    report = check(write("attempt.py", source), **FEW)
+    assert "batched" not in report.form and [one.line for one in report.diagnosis] == [14, 23]

@@ -40,6 +40,7 @@ def test_help(command):
         ["--time-limit", "soon"],
         ["--case", "none"],
         ["grade"],
+        ["missing.py"],
         ["explain", "sample/example"],
         ["explain", "numeric/exp_overflows", "--causal"],
         ["explain", "form/rope+cache"],
@@ -85,6 +86,12 @@ def test_columns_and_carets_line_up():
     assert width(code.partition("K.T")[0]) == carets.index("^")
 
 
+def test_the_caret_of_a_syntax_error_allows_for_wide_characters():
+    lines = check(write("attempt.py", "分数 = max(1, 2）"), group="sample").split("\n")
+    code, carets = next(pair for pair in zip(lines, lines[1:]) if "^" in pair[1])
+    assert width(code.partition("）")[0]) == width(carets.partition("^")[0])
+
+
 def test_the_flag_comes_before_the_variable_and_may_come_before_the_command(monkeypatch):
     monkeypatch.setenv("MHA_JUDGE_LANG", "zh_CN.UTF-8 ")
     assert "--lang" not in run_here("new", "a.py").stdout and "补全" in run_here("new").stdout
@@ -92,7 +99,7 @@ def test_the_flag_comes_before_the_variable_and_may_come_before_the_command(monk
     assert "通过" in check(TEXTBOOK, group="sample")
     monkeypatch.setenv("MHA_JUDGE_LANG", "fr")
     done = run_here("new", "c.py")
-    assert done.returncode == 2 and "MHA_JUDGE_LANG must be one of en, zh" in done.stderr
+    assert done.returncode == 2 and "MHA_JUDGE_LANG must be one of en (English), zh" in done.stderr
 
 
 def test_each_call_keeps_its_own_language():

@@ -124,7 +124,8 @@ def likeliest(prober: Prober, failed: list[Tried]) -> Tried:
     if best.convention.layout == BATCH_FIRST and not (best.ran_away or prober.target.is_module):
         batched = prober.attempt(best.convention, ORDINARY.adding(batch.FIRST))
         alone = prober.attempt(replace(best.convention, layout=SINGLE))
-        if batched.crash and _progress(alone) >= _progress(batched):  # a batch of one was lucky
+        was_lucky = _progress(batched) < _progress(best)  # as a batch of one can be
+        if was_lucky and batched.crash and _progress(alone) >= _progress(batched):
             best = alone
     if best.ran_away or Watched(prober, best, ORDINARY).holds_scores:
         return best

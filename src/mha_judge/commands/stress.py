@@ -131,6 +131,8 @@ def _report(args: Namespace, flags: Options, form: Form, failure: Trial, is_alon
     terminal.say_lines([*outcome_lines(failure.outcome), terminal.Line()])
     findings = diagnose(flags.submission(args.file), flags.limits, [failure])
     terminal.say_lines(finding_lines(findings, form))
+    if findings[1:]:
+        terminal.say(Message("The input above may fail for any of these mistakes."))
     if args.save and is_alone:
         about = text(Message("Found by stress with seed {seed}, then shrunk.", seed=args.seed))
         write_text(args.save, case_text(about, failure.problem, failure.key.want), args.force)

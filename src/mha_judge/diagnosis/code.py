@@ -12,6 +12,7 @@ from ..messages import Text
 
 FUNCTIONS = (ast.FunctionDef, ast.Lambda)
 OPEN, CLOSE = "\x01", "\x02"  # brackets that are dropped where they make no difference
+LONGER_THAN_A_NAME = 15
 NEW_LINE = ";\f"  # stands for a line break until the fix is shown
 INNERMOST = re.compile(f"{OPEN}([^{OPEN}{CLOSE}]*){CLOSE}")
 
@@ -110,6 +111,12 @@ class Edit(NamedTuple):
     adds: bool = False  # an addition can make up for a slip elsewhere, so it proves less
     moves: Text = ""  # what is wrong with the place of a line that it moves
     leaves_unused: str = ""  # a name that nothing reads afterwards
+
+    @property
+    def removes(self) -> bool:
+        """Whether it takes a whole operation away, which gets past any crash in that."""
+        start, end, text = self.changes[0]
+        return end - start - len(text) > LONGER_THAN_A_NAME
 
     def adds_within(self, code: Code) -> bool:
         """Whether it adds to a mere part of an expression."""

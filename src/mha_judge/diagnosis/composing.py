@@ -110,10 +110,11 @@ def _finding(one: Round, evidence: Evidence, other: Finding | None, source: Sour
         sentences.append(reason(stage, one.problem, one.traced))
     made = Message("{quantities} ({lines})")
     right = [made.filled(quantities=q, lines=_lines(at, source)) for q, at in evidence.right_so_far]
+    mistake = "unfinished" if evidence.is_unfinished and evidence.line is None else ""
     finding = Finding(
         stage,
         [sentence for sentence in sentences if sentence],
-        other.mistake if other else "",
+        other.mistake if other else mistake,
         right_so_far=Joined(right, Message("; ")),
         traced=one.problem,
     )

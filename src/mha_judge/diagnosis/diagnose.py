@@ -34,7 +34,11 @@ UNREPEATABLE = Message(
     "two calls on one input gave different answers; look for dropout, random numbers, "
     "or an np.empty array that is not filled."
 )
-NO_EVIDENCE = Message("no known mistake fits, and no probe singled out a stage.")
+NO_EVIDENCE = Message(
+    "no known mistake fits, and the judge could not find the cause. `stress` finds a "
+    "small failing input, and `explain` works it through, to hold against your own "
+    "values."
+)
 NO_ANSWER = Message("it crashes before it gives an answer to examine; mend that first.")
 MISREAD = Message("check how it reads its input, and then its matrix product.")
 NO_TIME = Message("the diagnosis was cut short: it reached a limit on time or memory.")

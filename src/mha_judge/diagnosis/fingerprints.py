@@ -91,7 +91,10 @@ def _quantities(p: Problem) -> Iterator[tuple[Quantity, Array]]:
         middle = forward.attend((t.Q, keys, t.V), p.visible(), p, steps)
         yield scores, middle.scores
         yield products, forward.compare(t.Q, keys)
-        yield _within("scores", Message("terms of Q Kᵀ")), t.Q[:, :, None] * keys[:, None]
+        yield (
+            _within("scores", Message("the products in Q Kᵀ, not yet summed")),
+            t.Q[:, :, None] * keys[:, None],
+        )
         shifted = forward.stabilise(middle.masked)
         for powers, of in (
             (shifted, Message("the scores less each row's maximum")),
@@ -101,8 +104,8 @@ def _quantities(p: Problem) -> Iterator[tuple[Quantity, Array]]:
             total = E.sum(axis=2, keepdims=True)
             yield _within("softmax", of), powers
             yield _within("softmax", Message("exp of {name}", name=of)), E
-            yield _within("softmax", Message("each row's sum")), total
-            yield _within("softmax", Message("each row's log-sum")), np.log(total)
+            yield _within("softmax", Message("each row's sum of exp")), total
+            yield _within("softmax", Message("the log of each row's sum of exp")), np.log(total)
             unnormalised = Message("weighted values, not yet normalised")
             yield Quantity(unnormalised, "weighting", "softmax"), E @ t.V
     if p.visible() is not None:

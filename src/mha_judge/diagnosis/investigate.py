@@ -90,9 +90,12 @@ def stale_read(loaded: Loaded, earlier: Problem, later: Problem) -> Evidence | N
     start = next(i for i, step in enumerate(both.steps) if step.node is second[0].node)
     for step, following, first in zip(second, second[1:], both.steps[start + 1 :]):
         if following.node is not first.node and step.index < stale.index:
-            said = Message("in a second call, {code} leads to the first call's numbers.")
+            said = Message(
+                "in a second call, {code} makes your code reuse numbers that are left from the "
+                "first."
+            )
             return _evidence(both, ["state"], step.node, said.filled(code=quoted(step)))
-    said = Message("{code} is an earlier call's.", code=quoted(stale))
+    said = Message("{code} still holds numbers from an earlier call.", code=quoted(stale))
     return _evidence(both, ["state"], stale.node, said)
 
 

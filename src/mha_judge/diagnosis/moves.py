@@ -9,8 +9,8 @@ from ..messages import Message
 from .code import Change, Code, Edit
 
 COST = 1.2
-RUNS_ONCE = Message("this line is outside a loop, but must run in each of its turns.")
-RUNS_OFTEN = Message("this line runs in each turn of its loop, but belongs outside it.")
+RUNS_ONCE = Message("this line is outside a loop, but must run in each iteration.")
+RUNS_OFTEN = Message("this line runs in each iteration of its loop, but belongs outside it.")
 
 
 def moves(code: Code, statement: ast.stmt) -> Iterator[Edit]:

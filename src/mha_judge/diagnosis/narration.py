@@ -13,7 +13,7 @@ import numpy as np
 
 from ..attention.forward import STAGES, Stage
 from ..attention.problem import Problem
-from ..messages import Joined, Message, Text
+from ..messages import Joined, Message, Text, lines
 from ..run.crashes import advice
 from .code import Edit, variable
 from .fingerprints import (
@@ -127,7 +127,11 @@ class Narrator:
                 code=code,
             )
         if step is trace.spoiler:
-            return Message("{code} puts a constant where a score or -inf should be.", code=code)
+            return Message(
+                "{code} overwrites some scores with a constant. Only a hidden score may change, "
+                "and it must become -inf.",
+                code=code,
+            )
         content, reading = self.content(step), trace.reading(step)
         lacks_bias = content and reading and reading.quantities[0] in [UNBIASED[x] for x in "QKV"]
         if step is trace.fault and lacks_bias:
@@ -259,7 +263,8 @@ class Contrast:
         """Whether a quantity that was missing is now made, and the next fault lies beyond it."""
         before, after = self.before, self.after
         gained = [one for one in MILESTONES if one in after.reached and one not in before.reached]
-        if after.run.crash and not before.run.crash:
+        only_avoids_crash = before.run.crash and self.edit.removes
+        if only_avoids_crash or (after.run.crash and not before.run.crash):
             return False
         if not gained or (self.edit.adds_within(before.code) and not gained[1:]):
             return False
@@ -280,16 +285,14 @@ class Contrast:
             return self.edit.node, self.edit.moves
         for old, new in self.of_data or self.pairs[::-1]:
             if difference := self._difference(old, new):
-                said = Joined(
-                    [difference.filled(code=self.old.quoted(old)), self._surprise(old)], " "
-                )
+                said = lines(difference.filled(code=self.old.quoted(old)), self._surprise(old))
                 return self.edit.node if "\n" in self.before.code.of(old.node) else old.node, said
         node = self.edit.node
         if isinstance(node, ast.stmt) and not self.edit.changes[0].text.strip():
             return node, Message("this line should not be there: the answer is right without it.")
         step = self.before.recording.samples.get(node) or Step(node, None, 0)
         wrong = Message("{code} gives the next step the wrong value.", code=self.old.quoted(step))
-        return node, Joined([wrong, self._surprise(step)], " ")
+        return node, lines(wrong, self._surprise(step))
 
     def _difference(self, old: Step, new: Step) -> Message | None:
         needed, wanted = self.new.form(new), self.new.content(new)
@@ -313,7 +316,7 @@ class Contrast:
         elif not content and old.is_broken:
             said = Message("{code} should hold {wanted}, but has NaN or infinity.")
         elif not content:
-            said = Message("{code} should hold {wanted}, but has other numbers.")
+            said = Message("{code} should hold {wanted}, but its values are wrong.")
         elif self.before.held[old] == self.after.held[new]:
             said = Message("{code} holds {wanted}, but in the wrong places.")
         else:

@@ -133,15 +133,16 @@ ON_ORDINARY_NUMBERS = [
     (
         Probe("output", ["no_W_O"], [], _far_off),
         Message(
-            "with {W_O} = 0 the heads cannot matter, yet {cell}; return {O} and no more, and check "
-            "any helper that computes it."
+            "when {W_O} is all zeros, the heads should not affect the answer, yet {cell}; "
+            "return {O} and no more, and check any helper that computes it."
         ),
     ),
     (
         Probe("split", ["by_token"], ["constant", "by_token_one_head"], _mixes_tokens),
         Message(
-            "with equal scores and {sizes}, a head does not average its own columns over all the "
-            "tokens; reshape to (T, h, d_k), then swap the first two axes."
+            "with {sizes} and all scores equal, each head should give the mean of its own "
+            "columns of V, but yours does not; reshape to (T, h, d_k), then swap the first "
+            "two axes."
         ),
     ),
     (
@@ -216,7 +217,7 @@ ON_SPECIAL_NUMBERS = [
     (
         Probe("precision", ["close"], ["close_in_float32"], _any_fault),
         Message(
-            "scores near 1e6 get the right weights only if float32 can hold them; use float64 "
+            "your softmax loses digits on scores near 1e6, as float32 would; use float64 "
             "(double) throughout."
         ),
     ),

@@ -33,6 +33,7 @@ EDITS = 1500  # in one search
 STEPS_PER_CALL = 4000  # a run of plain loops counts as a call for each this many of its steps
 LOOK_ON = 80  # more calls, once an edit has helped
 NOISE, CLEARLY = 0.05, 0.45  # of a quantity
+PAST_A_CRASH = 0.1  # of its gain counts, where an edit only removes what crashed
 WITHIN = 0.45  # of its gain counts, where the rest of an expression may spoil the new numbers again
 
 
@@ -111,6 +112,7 @@ class Search:
         failure = self.trace.failure
         feeds_crash = failure and self.code.parents.get(edit.node) is failure.node
         share = WITHIN if edit.adds_within(self.code) and not feeds_crash else 1.0
+        share = PAST_A_CRASH if edit.removes and self.trace.run.crash else share
         gain = round(share * (progress - self._gauge.start), 2)
         return Merit(0, 0.0 if 0 < gain < NOISE else gain, not run.crash)
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from ..messages import Joined, Message, Plural, Text, UsageError, render
 
 ENGLISH, VARIABLE = "en", "MHA_JUDGE_LANG"
-LANGUAGES = (ENGLISH, "zh")  # each but the first has a catalogue
+LANGUAGES = {ENGLISH: "English", "zh": "中文"}  # each but the first has a catalogue
 LOCALE, DOMAIN = Path(__file__).with_name("locale"), "mha_judge"
 _spoken = ContextVar("language", default=ENGLISH)  # threads may call `check` in several
 
@@ -39,7 +39,8 @@ def speaking(name: str | None) -> Iterator[None]:
     language = _code(str(name)) if name else usual()
     if language not in LANGUAGES:
         source = "--lang" if name else VARIABLE
-        raise UsageError("{name} must be one of {choices}", name=source, choices=Joined(LANGUAGES))
+        choices = Joined(f"{code} ({own_name})" for code, own_name in LANGUAGES.items())
+        raise UsageError("{name} must be one of {choices}", name=source, choices=choices)
     before = _spoken.set(language)
     try:
         yield

@@ -8,6 +8,7 @@ import sys
 import traceback
 import typing
 from pathlib import Path
+from unicodedata import east_asian_width
 
 from ..messages import Message, Text, lines
 from ..source.text import Declined, NotLoaded, Place, Source
@@ -60,6 +61,8 @@ def outcome_of(verdict: Verdict, error: BaseException, source: Source) -> Outcom
         if source.places:
             where.append(Message("  {place}", place=source.place(error.lineno).text))
             quoted = quoted[1:]
+    if quoted[1:] and "^" in quoted[-1]:
+        quoted[-1] = "".join(map(_under, quoted[-2].ljust(len(quoted[-1])), quoted[-1]))
     brief = lines(said[:1000].rstrip(), advice(error))
     missing = (error.name or "") if isinstance(error, ModuleNotFoundError) else ""
     place: Place | None = source.place(numbers[-1]) if numbers and numbers[-1] else None
@@ -72,6 +75,11 @@ def outcome_of(verdict: Verdict, error: BaseException, source: Source) -> Outcom
         missing_module=missing,
         declined=bool(missing) and verdict is Verdict.CE,
     )
+
+
+def _under(letter: str, mark: str) -> str:
+    """Python puts one space under a Chinese character, which fills two columns."""
+    return "\N{IDEOGRAPHIC SPACE}" if mark == " " and east_asian_width(letter) in "WF" else mark
 
 
 def _frame(frame: traceback.FrameSummary, source: Source) -> Text:

@@ -190,8 +190,8 @@ class RotaryPositions(Variant):
     mistakes = MISTAKES
     trait = TURNED.phrase
     reason = Message(
-        "Why: if Q and K turn alike by their positions, a score depends only on the distance "
-        "between two tokens. V does not turn."
+        "Why: if Q and K turn alike by their positions, position affects a score only "
+        "through the distance between its two tokens. V does not turn."
     )
     suggested_by = "(?<!p)rope|rotary|rotate|freq|^polar$|^sin$|sin_|_sin$|position_emb"
     comes_first = True

@@ -24,6 +24,7 @@ WORDS: dict[str, Text] = {
     "shape": Message("an answer of the wrong shape"),
     "precision": Message("too little precision"),
     "state": Message("something kept from an earlier call"),
+    "unfinished": Message("unfinished code"),
     **{mistake.name: mistake.what for mistake in CATALOGUE},
 }
 
