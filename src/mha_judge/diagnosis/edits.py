@@ -278,6 +278,9 @@ class Editor:
         if name in ("tri", "triu", "tril"):  # another diagonal, as after a cache's keys
             diagonal = "diagonal" if self._named("tensor") else "k"
             yield from ((1, called(*listed, f"{diagonal}={n}")) for n in (1, -1, *self.ints))
+            for last in [*node.args, *(one.value for one in node.keywords)][-1:]:
+                shifted = (f"{n} + {self.code.of(last)}" for n in self.ints)
+                yield from ((1, self._with(node, (last, text))) for text in shifted)
         term = getattr(node.args[0], "elt", None) if name == "sum" and node.args else None
         if isinstance(term, ast.BinOp) and _sign(term) == "+":  # a bias, added to every term
             without = self._with(node, (term, self.code.of(term.left)))

@@ -17,7 +17,7 @@ from ..messages import Message, Text
 from ..run.outcome import Outcome
 from .code import variable
 from .finding import Evidence
-from .fingerprints import SCORES, Fingerprints, H, O
+from .fingerprints import SCORES, WEIGHTS, Fingerprints, H, O
 from .keeping import unasked_feature
 from .narration import Contrast, Narrator, next_step, right_so_far
 from .recording import Rerunner, Run
@@ -160,7 +160,9 @@ def _traced(trace: Trace, form: Form) -> Evidence:
     # A helper with several callers may have crashed on what one of them gave it.
     may_be_callers = fault.index < 0 and trace.telling_step(fault) is not fault
     is_filled_elsewhere = variable(fault.node)  # a list, piece by piece
-    has_no_trail = stages == ["weighting"] and not trace.has_scores
+    # A row with one visible key has only weights of 0 and 1, which say nothing of their origin.
+    lacks_weights = not trace.has_scores or (trace.is_masked and WEIGHTS not in trace.reached)
+    has_no_trail = stages == ["weighting"] and lacks_weights
     if trace.usual and trace.code.statement(noticed.node).lineno not in trace.usual:
         stages.append("unknown")  # what a feature's own line is given says little of its purpose
     if fault is trace.spoiler or (noticed is trace.unusual and trace.is_masked):

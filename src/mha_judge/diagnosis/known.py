@@ -24,7 +24,6 @@ from ..variants import CATALOGUE, VARIANTS
 from .finding import Finding
 from .subject import Subject, finite_output
 
-MILD_SCORE = 20.0
 SEVERAL = 3  # failures that a mistake must reproduce before it is named
 
 
@@ -69,10 +68,11 @@ def fitting(subject: Subject, trials: Sequence[Trial], count: int) -> Sequence[M
     """The first `count` mistakes that together reproduce every trial, passed or failed."""
     failures = [trial for trial in trials if trial.verdict.is_wrong]
     ordered = [*failures[:1], *trials]  # most guesses end at the first failure
+    nan_counts = not all(trial.outcome.broke_down for trial in trials)  # or any cause would fit
 
     def fit(chosen: Sequence[Mistake]) -> bool:
         subject.seconds_left()
-        return all(_reproduces(chosen, trial) for trial in ordered)
+        return all(_reproduces(chosen, trial, nan_counts) for trial in ordered)
 
     catalogue = possible(subject.form, trials) if len(failures) >= SEVERAL else []
     for chosen in combinations(catalogue, count):
@@ -93,7 +93,7 @@ def mistakes(subject: Subject, trials: Sequence[Trial], count: int) -> list[Find
     return [Finding(m.stage, [said.filled(what=m.what, fix=m.fix)], m.name) for m in chosen]
 
 
-def _reproduces(mistakes: Sequence[Mistake], trial: Trial) -> bool:
+def _reproduces(mistakes: Sequence[Mistake], trial: Trial, nan_counts: bool) -> bool:
     problem, outcome = trial.problem, trial.outcome
     try:
         predicted = forward.trace(problem, steps_with(problem, *mistakes))
@@ -106,8 +106,8 @@ def _reproduces(mistakes: Sequence[Mistake], trial: Trial) -> bool:
         # A row that is hidden whole gives NaN with -inf and numbers with -1e9: it tells nothing.
         rows &= (predicted.masked > -np.inf).any(axis=(0, 2))
     want = predicted.O[rows]
-    if not np.isfinite(want).all():  # NaN from any cause but overflow would match any other
-        return outcome.broke_down and np.abs(predicted.scores).max() > MILD_SCORE
+    if not np.isfinite(want).all():
+        return outcome.broke_down and nan_counts
     if outcome.output is None:
         # A sum of finite powers can overflow: NumPy then gives weights of 0, and math.fsum raises.
         return outcome.broke_down and bool(trial.key.wrong_cells(predicted.O)[rows].any())
