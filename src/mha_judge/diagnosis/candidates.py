@@ -329,6 +329,8 @@ class Suspects:
         starts += [s for s in self.ran if s.lineno == trace.crash_line]
         starts += [self.code.statement(trace.discarded.node)] if trace.discarded else []
         starts += [s for s in self.ran if isinstance(s, ast.For) and s.body[0] not in self.ran]
+        if trace.is_masked and trace.usual:  # a wrong mask holds no numbers that would show it
+            starts += [self.code.statement(one.node) for one in trace.last_steps if one.is_bool]
         depths, queue = dict.fromkeys(starts, 0), list(starts)
         for statement in queue:
             for other in self._sources(statement):

@@ -126,7 +126,8 @@ class Editor:
                 yield 3.5, f"{other}.shape[-1]"
 
     def _relatives(self, name: str) -> Options:
-        yield from ((0.7, other) for family in FAMILIES if name in family for other in family)
+        others = (other for family in FAMILIES if name in family for other in family)
+        yield from ((0.7, one) for one in others if "empty" not in one)  # it may pass by luck
 
     def _attribute(self, node: ast.Attribute) -> Options:
         base = self.code.of(node)[: -len(node.attr)]

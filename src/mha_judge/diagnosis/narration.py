@@ -353,9 +353,8 @@ def _first_difference(old: Step, new: Step) -> Message | None:
     hidden_in_one = (old.numbers > HIDDEN) != (new.numbers > HIDDEN)
     differs = hidden_in_one if hidden_in_one.any() else old.numbers != new.numbers
     at = tuple(np.argwhere(differs)[0].tolist())
-    is_bool = "bool" in str(getattr(old.value, "dtype", ""))
     got, wanted = (
-        bool(number) if is_bool else f"{number + 0.0:.4g}"
+        bool(number) if old.is_bool else f"{number + 0.0:.4g}"
         for number in (old.numbers[at], new.numbers[at])
     )
     said = Message("{code} has {got} at {place}, where it should have {wanted}.")

@@ -75,6 +75,10 @@ class Step:
         return None if self.numbers is None else (self.numbers.shape, self.numbers.tobytes())
 
     @property
+    def is_bool(self) -> bool:
+        return self.numbers is not None and "bool" in str(getattr(self.value, "dtype", ""))
+
+    @property
     def is_broken(self) -> bool:
         """It holds NaN or +infinity. A mask may well make -infinity."""
         return self.numbers is not None and not (self.numbers < np.inf).all()
