@@ -160,8 +160,9 @@ def _traced(trace: Trace, form: Form) -> Evidence:
     # A helper with several callers may have crashed on what one of them gave it.
     may_be_callers = fault.index < 0 and trace.telling_step(fault) is not fault
     is_filled_elsewhere = variable(fault.node)  # a list, piece by piece
-    # A row with one visible key has only weights of 0 and 1, which say nothing of their origin.
-    lacks_weights = not trace.has_scores or (trace.is_masked and WEIGHTS not in trace.reached)
+    # A new token that sees one key has weights of 0 and 1, which say nothing of their origin.
+    in_steps = trace.table.problem.calls()
+    lacks_weights = not trace.has_scores or (in_steps and WEIGHTS not in trace.reached)
     has_no_trail = stages == ["weighting"] and lacks_weights
     if trace.usual and trace.code.statement(noticed.node).lineno not in trace.usual:
         stages.append("unknown")  # what a feature's own line is given says little of its purpose

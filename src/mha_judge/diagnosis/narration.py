@@ -337,11 +337,9 @@ def _moved_in(reading: Reading) -> Stage | None:
     """The stage of a step that only takes, moves or hides numbers."""
     quantity, shape = reading.quantities[0], reading.origins.shape[:-1]
     if quantity in (SCORES, BARE_SCORES):  # unless it takes each row's maximum
-        return (
-            "scores"
-            if sorted(shape[-2:]) == sorted([reading.problem.T, reading.problem.key_count])
-            else None
-        )
+        p = reading.problem
+        is_whole = sorted(shape[-2:]) == sorted([p.T, p.key_count])
+        return "scores" if is_whole or (p.calls() and shape[-1:] > (1,)) else None
     is_input_layer = quantity.made_in == "unknown" and quantity.used_in == "projection"
     return "split" if is_input_layer and quantity is not X else quantity.moved_in
 
