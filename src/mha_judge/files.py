@@ -16,9 +16,9 @@ from .messages import Message, Text, UsageError
 
 MAX_BYTES = 128 * 2**20
 CHUNK_BYTES = 2**16  # Windows commits all that a read asks for, and its console refuses 32 MiB
-COMMON_REASONS = {
-    errno.ENOENT: Message("No such file or directory"),
-    errno.EACCES: Message("Permission denied"),
+COMMON_REASONS: dict[str, Text] = {
+    os.strerror(errno.ENOENT): Message("No such file or directory"),
+    os.strerror(errno.EACCES): Message("Permission denied"),
 }
 
 
@@ -41,7 +41,8 @@ def read_text(stream: BinaryIO) -> str:
 
 
 def reason_for(error: OSError) -> Text:
-    return COMMON_REASONS.get(error.errno or 0) or error.strerror or str(error)
+    said = error.strerror or str(error)
+    return COMMON_REASONS.get(said, said)
 
 
 @contextmanager

@@ -83,7 +83,7 @@ WORDS = {
     "softmax_over_queries": [("a softmax down each column", "each row of exp by its own sum")],
     "split_no_transpose": [("reshaping straight to (h, T, d_k)", "swap the first two axes")],
     "squeeze_when_t_is_1": [("a bare squeeze()", "only when T = 1 or d_model = 1")],
-    "stale_weight_cache": [("leads to the first call's numbers", "kept between calls")],
+    "stale_weight_cache": [("reuse numbers that are left from the first", "kept between calls")],
     "tiled_tail_unmasked": [("padding the last block of 16 keys", "only when T > 16")],
     "two_d_model_scale_and_no_max": [
         ("dividing by √d_model", "one of 2 mistakes"),

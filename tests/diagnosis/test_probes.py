@@ -253,7 +253,7 @@ CLOSE = designed([999.9, 999.3, 998.7], [999.0011, 999.0023, 999.0002], [1, -2, 
 LARGE = probes.WIDE.but(X=100 * probes.WIDE.X)
 REACHING = [
     ("scores", "divided by 7;", ["/ d_k**0.5", "/ 7"]),
-    ("output", "heads cannot matter", ["W_O + b_O", "W_O - b_O"]),
+    ("output", "heads should not affect", ["W_O + b_O", "W_O - b_O"]),
     ("split", "its own columns", ["V).reshape(T, h, d_k).swapaxes(0, 1)", "V).reshape(h, T, d_k)"]),
     ("merge", "unequal rows", ["(P @ V).swapaxes(0, 1)", "(P @ V)"]),
     ("unknown", "do not reach their places", ["P @ V", "P @ V[:1]"]),
