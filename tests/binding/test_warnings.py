@@ -2,7 +2,7 @@
 
 import pytest
 
-from forms import ARRAYS, CROSS, WEIGHTS, Judged, table, text
+from forms import ARRAYS, CROSS, QKV, WEIGHTS, Judged, table, text
 
 KEEPS = "torch.softmax(S, dim=-1) * (torch.rand_like(S) > self.drop.p) if self.training else"
 
@@ -70,3 +70,29 @@ def SIGN(x):
 """
     judged = Judged(source)
     assert (judged.verdict, judged.notes) == ("AC", []) and "RoPE" in judged.summary
+
+
+def test_a_flag_for_the_weights_is_tried_with_each_feature():
+    changes = (
+        "mask=None => mask=None, need_weights=False",
+        "not None => not None and not need_weights",
+    )
+    assert "its output is wrong with need_weights=True" in Judged(text(QKV, *changes)).notes
+    assert not Judged(text(QKV, changes[0])).notes
+
+
+@pytest.mark.parametrize("diagonal", [0, 1])
+def test_a_sequence_that_outgrows_a_table_is_tried_too(diagonal):
+    table = "import numpy as np => import numpy as np\nPAST = np.tri(40)"
+    seen = f"PAST[:T, :T] if T <= 40 else np.tri(T, k={diagonal})"
+    hide = f"E = np => T = S.shape[-1]; S = np.where({seen}, S, -np.inf); E = np"
+    judged = Judged(text(QKV, table, hide), causal=True)
+    assert judged.verdict == "AC" and "T up to 40" in judged.summary
+    assert any("more than 40 tokens" in note for note in judged.notes) == bool(diagonal)
+
+
+def test_code_with_a_cache_need_not_take_more_keys_than_queries():
+    changes = "mask=None => mask=None, past=None", "S = Q @ K => S = Q @ K.reshape(Q.shape)"
+    judged = Judged(text(QKV, *changes))
+    assert judged.verdict == "AC" and "more keys than queries" in " ".join(judged.notes)
+    assert Judged(text(QKV, changes[1])).verdict == "RE"

@@ -65,6 +65,70 @@ def test_the_blame_is_where_a_value_is_made_and_not_where_it_crashes(old, new, w
     assert judged(mended(path, [finding])).accepted
 
 
+def test_a_none_is_followed_back_through_a_conversion():
+    changes = (
+        "    return exps / np",
+        "    weights = exps / np",
+        "dot(weights,",
+        "dot(np.asarray(weights, float),",
+    )
+    path, [line, _] = slipped("head_slices", *changes)
+    assert judged(path).diagnosis[0].line == line
+
+
+def test_one_buffer_for_every_head_is_blamed_where_it_is_made():
+    changes = "for i in range(h):", "head = np.zeros((len(X), d_k))\n        for i in range(h):"
+    changes += (
+        "heads.append(np.dot(weights, V_i))",
+        "head[:] = np.dot(weights, V_i); heads.append(head)",
+    )
+    path, [line, _] = slipped("head_slices", *changes)
+    [finding] = judged(path, fix=True).diagnosis
+    assert finding.line == line and judged(mended(path, [finding])).accepted
+
+
+def test_a_cache_that_is_stored_too_early_is_moved_down():
+    path = example("cache", "    if past is not None:", "    kept = K, V\n    if past is not None:")
+    write(path, path.read_text("utf-8").replace("W_O, (K, V)", "W_O, kept"))
+    [finding] = check(path, causal=True, **FEW).diagnosis
+    assert finding.line == 15 and "comes too early: it reads `K`, `V`" in finding.message
+    assert check(mended(path, [finding]), causal=True, require="cache", **FEW).accepted
+
+
+def test_a_triangle_of_ones_that_is_added_is_a_fault_of_the_mask():
+    path = example(
+        "cache", "np.where(np.tri(T, seen + T, seen), scores, -np.inf)", "scores + np.tri(T)"
+    )
+    finding = check(path, causal=True, group="sample").diagnosis[0]
+    assert (finding.line, finding.stage) == (22, "scores")
+
+
+def test_a_right_projection_that_goes_unused_is_not_blamed():
+    path, [line] = slipped("head_slices", "K_i.T", "Q_i.T")
+    [finding] = judged(path).diagnosis
+    assert (finding.line, finding.stage) == (line, "scores") and "W_Q" not in finding.message
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize("slip, line", [("super().__init__", 1), ("pass", 0)])
+def test_a_module_that_is_never_set_up_is_mended_and_then_searched_further(slip, line):
+    pytest.importorskip("torch")
+    path, [first, second] = slipped(
+        "torch_module", "super(MultiHeadAttention, self).__init__()", slip, "dim=-1", "dim=1"
+    )
+    findings = check(path, **FEW).diagnosis
+    assert [one.line for one in findings] == [first - 1 + line, second]
+    assert check(mended(path, findings), **FEW).accepted
+
+
+@pytest.mark.torch
+def test_a_batch_is_assumed_where_one_sequence_would_be_taken_for_many():
+    pytest.importorskip("torch")
+    changes = "self.wk(key) => self.wq(key)", "reshape(query.shape) => view(B, -1, query.size(-1))"
+    report = check(write("attempt.py", text(CROSS, *changes)), **FEW)
+    assert "batched" in report.form and [one.line for one in report.diagnosis] == [20, 26]
+
+
 def test_an_edit_that_makes_a_loop_of_arrays_endless_is_cut_short():
     loop = "i = 0\n        while i < h:\n            start = i * d_k\n            i += 1"
     changes = "for i in range(h):\n            start = i * d_k", loop, "+ b_O", "- b_O"
@@ -152,3 +216,12 @@ def test_code_for_one_sequence_is_not_traced_on_a_batch():
     source = text(ARRAYS, changes, "S.max(axis=-1, keepdims=True) => S.max(axis=-1)")
     report = check(write("attempt.py", source), **FEW)
     assert "batched" not in report.form and [one.line for one in report.diagnosis] == [14, 23]
+
+
+def test_the_blame_is_not_on_an_output_layer_that_is_never_given_the_heads():
+    changes = (
+        "for j in range(T):\n                    weight = exps[j]",
+        "for e in exps:\n                    weight = e",
+    )
+    path, [_, line] = slipped("nested_loops", *changes, "weight * V[j][c]", "weight * V[i][c]")
+    assert judged(path).diagnosis[0].line == line

@@ -31,3 +31,13 @@ class SlowAtFirst(BaseRunner):
 def test_one_time_out_is_forgiven_with_a_note_and_two_are_not(time_outs, verdict, notes):
     [result] = judge(SlowAtFirst(time_outs), few_cases()[:1], Tolerance())
     assert (result.verdict, result.notes) == (verdict, notes)
+
+
+def test_a_wrong_answer_settles_the_verdict_so_nothing_is_tried_twice():
+    class WrongAtFirst(SlowAtFirst):
+        def call(self, problem, *, reload=False):
+            self.call = super().call
+            return Outcome(Verdict.WA)
+
+    results = judge(WrongAtFirst(1), few_cases()[:2], Tolerance())
+    assert [result.verdict for result in results] == ["WA", "TLE"]

@@ -336,3 +336,22 @@ def test_no_process_outlives_the_judge(name, status):
     os.kill(judge.pid, getattr(signal, name))
     assert b"Traceback" not in judge.communicate(timeout=30)[1]
     assert judge.returncode == status and all_have_ended()
+
+
+def test_a_constructor_is_not_timed():
+    path = attempt()
+    write(path, path.read_text("utf-8") + "\n    def __init__(self):\n        time.sleep(0.7)\n")
+    assert one_call(path, seconds=0.2).verdict == "AC"
+
+
+def test_the_search_keeps_no_layer_that_crashed():
+    source = """
+import numpy as np
+class Attention:
+    def __init__(self, d_model, n_heads):
+        self.room = bytearray(b"1") * 50_000_000
+    def forward(self, x, mask, rope):
+        return rope(x)
+"""
+    with Runner(write("attempt.py", source), Limits(memory_mib=300)) as runner:
+        assert runner.load().verdict != "MLE"

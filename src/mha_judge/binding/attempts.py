@@ -95,6 +95,8 @@ class Prober:
             called = Called()
         if isinstance(called.crash, KeyboardInterrupt) and self.target.is_live:
             raise called.crash
+        if called.crash:  # the search keeps every attempt, and its frames may hold a large layer
+            traceback.clear_frames(called.crash.__traceback__)
         pick = None if called.crash else convention.place_of_output(called.result, problem)
         tried = Tried(
             problem,

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..attention.problem import Feature, Problem, terms
-from ..attention.recipes import ORDINARY
+from ..attention.recipes import ORDINARY, mild
 from ..messages import Joined, Message, Text
 from ..source import names
 from ..source.entry import SIGNATURE
@@ -38,6 +38,7 @@ HARMLESS = (
     "(?:return|need|output|average|get|ret|save|store)(?:all)?(?:att|weight|score|prob).*"
     "|verbose|debug|device|dtype|name|batchfirst|(?:random)?seed|rng|layer(?:idx|id)"
 )
+LONGEST_OUTGROWN = 1024  # tokens; a call past a longer table would cost too much memory
 PROBES = [ORDINARY, *(ORDINARY.adding(one.built_in) for one in VARIANTS if one.built_in)]
 CONTAINERS = {
     Container.LISTS: (Message("lists"), Message("batched lists")),
@@ -143,7 +144,7 @@ def covered(callee: Examined) -> Convention:
             "use nn.ModuleList or nn.Parameter"
         )
         callee.warn(note.filled(names=Joined(lost)))
-    for note in _other_calls(callee) if callee.works else []:
+    for note in _other_calls(callee, coverage) if callee.works else []:
         callee.warn(note)
     if c.is_statements:
         note = Message("the statement wants a class Solution, with the method {signature}")
@@ -166,12 +167,17 @@ def covered(callee: Examined) -> Convention:
     return replace(c, form=form)
 
 
-def _other_calls(callee: Examined) -> Iterator[Message]:
+def _other_calls(callee: Examined, coverage: dict[str, Coverage]) -> Iterator[Message]:
     """Warnings for calls that should change nothing, though no case makes them."""
     c = callee.convention
+    if (longest := c.form.longest) and longest <= LONGEST_OUTGROWN and not callee.has_positions:
+        tried = callee.attempt(mild(longest + 1, 6, 2).adding(*callee.probe.features))
+        if tried.output is not None and not tried.right:
+            note = Message("it also runs on more than {longest} tokens, and is then wrong")
+            yield note.filled(longest=longest)
     for p, way in c.reading.items():
         if way is DEFAULT and isinstance(p.default, bool) and p.is_named(HARMLESS):
-            tried = _with_flag_turned(callee, p)
+            tried = _with_flag_turned(callee, p, coverage)
             note = Message("its output is wrong with {name}={value}", value=not p.default)
         elif way is Role.VALUES and not (p.required or callee.is_projected or callee.has_positions):
             tried = callee.attempt(callee.probe.adding(cross.OTHER_KEYS), {p: DEFAULT})
@@ -187,13 +193,18 @@ def _other_calls(callee: Examined) -> Iterator[Message]:
             yield note.filled(name=p.name)
 
 
-def _with_flag_turned(callee: Examined, flag: Parameter) -> Tried:
-    c, problem = callee.convention, callee.probe
+def _with_flag_turned(callee: Examined, flag: Parameter, coverage: dict[str, Coverage]) -> Tried:
+    """A call that the flag spoils, if there is one. Its branch may forget any feature."""
+    c, probe = callee.convention, callee.probe
+    c = replace(c, reading={**c.reading, flag: Fixed(not flag.default)})
     if flag.is_named("batchfirst") and c.layout in (BATCH_FIRST, SEQUENCE_FIRST):
         c = replace(c, layout=SEQUENCE_FIRST if c.layout == BATCH_FIRST else BATCH_FIRST)
-        problem = problem.adding(batch.LAST)
-    turned = replace(c, reading={**c.reading, flag: Fixed(not flag.default)})
-    return callee.prober.attempt(turned, problem)
+        return callee.prober.attempt(c, probe.adding(batch.LAST))
+    for problem in [probe, *(probe.adding(*one.features[:1]) for one in coverage.values())]:
+        tried = callee.prober.attempt(c, problem)
+        if tried.output is not None and not tried.right and callee.attempt(problem).right:
+            return tried
+    return callee.prober.attempt(c, probe)
 
 
 def _combinations(callee: Examined, coverage: dict[str, Coverage]) -> Iterator[tuple[Feature, ...]]:

@@ -105,8 +105,10 @@ class Watched:
         """Only a query with another token's key tells that the axes were understood."""
         p = self.tried.problem
         t, apart = forward.trace(p), ~np.eye(p.T, dtype=np.bool_)
-        products = forward.compare(t.Q, t.K)
-        return self.holds(products[:, apart], t.scores[:, apart], t.weights, t.heads)
+        products = forward.compare(t.Q, t.K)[:, apart]
+        # A wrong scale is the commonest mistake, and may be made in the same expression.
+        scaled = (products / n**power for n in (p.T, p.d_model, p.d_k) for power in (0.5, 1))
+        return self.holds(products, *scaled, t.scores[:, apart], t.weights, t.heads)
 
     @property
     def holds_projections(self) -> bool:
@@ -119,6 +121,7 @@ class Watched:
 def likeliest(prober: Prober, failed: list[Tried]) -> Tried:
     """The attempt that got furthest. A rare layout counts only if it led to the right scores."""
     failed = [one for one in failed if one.convention.wiring.layers[1:]] or failed
+    failed = [one for one in failed if not _took_tokens_for_a_batch(one)] or failed
     usual = [one for one in failed if one.convention.layout in (BY_HEAD, BATCH_FIRST, SINGLE)]
     best = max(usual or failed, key=_progress)
     if best.convention.layout == BATCH_FIRST and not (best.ran_away or prober.target.is_module):
@@ -138,6 +141,12 @@ def likeliest(prober: Prober, failed: list[Tried]) -> Tried:
         one for one in list(rivals.values())[:24] if Watched(prober, one, ORDINARY).holds_scores
     )
     return next(fitting, best)
+
+
+def _took_tokens_for_a_batch(tried: Tried) -> bool:
+    """`view(B, -1, d_model)` runs on one sequence too, and makes T sequences of one token."""
+    first = tried.result[0] if isinstance(tried.result, tuple) and tried.result else tried.result
+    return getattr(first, "shape", None) == (tried.problem.T, 1, tried.problem.d_model)
 
 
 def _progress(tried: Tried) -> tuple[bool, bool, list[tuple[bool, int]], bool]:

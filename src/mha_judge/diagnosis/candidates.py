@@ -11,6 +11,8 @@ from itertools import combinations, permutations
 from typing import Any
 
 from ..attention.problem import NAMES
+from ..messages import Message
+from ..run.crashes import UNINITIALISED
 from .code import CLOSE, NEW_LINE, OPEN, Change, Edit, grouped, own_nodes, stored_names, variable
 from .edits import UNKNOWN, Editor, Options, row_terms
 from .fingerprints import BARE_PRODUCTS, PRODUCTS
@@ -79,6 +81,21 @@ class Candidates:
         crashed = self.trace.crash_line in range(statement.lineno, (statement.end_lineno or 0) + 1)
         return crashed or any(kind.is_numbers or kind.type in SIZES for kind in kinds)
 
+    def initialisation(self) -> Edit | None:
+        """`super().__init__()`, where a module has crashed for want of it."""
+        failure, crash = self.trace.failure, self.trace.run.crash
+        function = failure and UNINITIALISED in str(crash) and self.code.function(failure.node)
+        if not isinstance(function, ast.FunctionDef):
+            return None
+        said = Message("the module is never set up, so PyTorch cannot keep track of its layers.")
+        [first, *_] = function.body[bool(ast.get_docstring(function)) :]
+        start, end = self.code.span(first)
+        if self.code.of(first).startswith("super"):  # a misspelt one
+            return Edit(0, first, (Change(start, end, "super().__init__()"),), said=said)
+        return Edit(
+            0, function, (Change(start, start, f"super().__init__(){NEW_LINE}"),), said=said
+        )
+
     # ---- the edits
 
     def _edits(self, statement: ast.stmt, editor: Editor) -> Iterator[Edit]:
@@ -102,11 +119,13 @@ class Candidates:
     def _made(
         self, node: ast.AST, options: Iterable[tuple[float, str]], extra: float
     ) -> Iterator[Edit]:
-        """Without those that nobody would write, such as `S = S` and `h // h`."""
+        """Without those that nobody would write, like `S = S`, `h // h` or `transpose(1, 1)`."""
         span, old, outer = self.code.span(node), self.code.of(node), self.code.parents[node]
         silly = {"", old}
         cancels = isinstance(getattr(outer, "op", None), (ast.FloorDiv, ast.Sub))
-        if cancels or isinstance(outer, ast.Assign):
+        is_swap = getattr(getattr(outer, "func", None), "attr", "") in ("transpose", "swapaxes")
+        is_swap = is_swap and len(vars(outer)["args"]) == 2
+        if cancels or is_swap or isinstance(outer, ast.Assign):
             sides = (side for side in ast.iter_child_nodes(outer) if isinstance(side, ast.expr))
             silly.update(map(self.code.of, sides))
         if cancels:

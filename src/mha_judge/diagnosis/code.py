@@ -109,7 +109,7 @@ class Edit(NamedTuple):
     node: ast.AST  # where the first change is
     changes: tuple[Change, ...]
     adds: bool = False  # an addition can make up for a slip elsewhere, so it proves less
-    moves: Text = ""  # what is wrong with the place of a line that it moves
+    said: Text = ""  # what is wrong, where no value shows it, as with a line's place
     leaves_unused: str = ""  # a name that nothing reads afterwards
 
     @property

@@ -99,13 +99,14 @@ def _named(one: Round, evidence: Evidence, count: int) -> Finding | None:
 
 def _finding(one: Round, evidence: Evidence, other: Finding | None, source: Source) -> Finding:
     sentences, stage = list(evidence.sentences), evidence.stages[0]
+    if other and other.stage == "projection" and stage in ("scores", "weighting"):
+        other = None  # K or V is right but unused, which only looks like a wrong layer
     if evidence.crash:
         sentences.append(_crash(evidence, source))
     # A probe only guesses at the cause, which a repair has shown.
     if other and (other.mistake or not (evidence.mends_problem and evidence.sentences)):
         sentences += other.sentences
-        is_misused = other.stage == "projection" and stage == "weighting"  # V is right, but unused
-        stage = stage if other.stage == "unknown" or is_misused else other.stage
+        stage = stage if other.stage == "unknown" else other.stage
     if sentences and not evidence.is_certain:
         sentences.append(reason(stage, one.problem, one.traced))
     made = Message("{quantities} ({lines})")

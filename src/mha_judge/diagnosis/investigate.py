@@ -14,6 +14,7 @@ from ..binding.form import Form
 from ..binding.guards import confined, untraced
 from ..binding.loading import Loaded
 from ..messages import Message, Text
+from ..run.crashes import UNINITIALISED
 from ..run.outcome import Outcome
 from .code import variable
 from .finding import Evidence
@@ -139,7 +140,7 @@ def _unfinished(trace: Trace, is_projected: bool) -> Evidence:
 
 
 def _traced(trace: Trace, form: Form) -> Evidence:
-    fault, noticed = trace.fault, trace.noticed
+    fault, noticed, in_steps = trace.fault, trace.noticed, trace.table.problem.calls()
     if fault and trace.empty_call and not trace.unknown:
         return _evidence(trace, [trace.stage_of(fault)], fault.node, Narrator(trace).symptom(fault))
     if trace.usual and (unread := _unread(trace, form)):
@@ -154,6 +155,8 @@ def _traced(trace: Trace, form: Form) -> Evidence:
                 return _evidence(trace, [], node.iter if isinstance(node, ast.For) else node.test)
         return _evidence(trace, [], None)
     stages = [trace.stage_of(noticed)]
+    if in_steps and stages == ["softmax"] and trace.usual:  # it is given too few keys, or too many
+        return _evidence(trace, ["scores", "unknown"], None)
     reading = fault is not noticed and trace.reading(fault)
     if reading and reading.quantities in ([H], [SCORES]):  # it holds too few of them
         stages.insert(0, reading.quantities[0].moved_in or "scores")
@@ -161,12 +164,12 @@ def _traced(trace: Trace, form: Form) -> Evidence:
     may_be_callers = fault.index < 0 and trace.telling_step(fault) is not fault
     is_filled_elsewhere = variable(fault.node)  # a list, piece by piece
     # A new token that sees one key has weights of 0 and 1, which say nothing of their origin.
-    in_steps = trace.table.problem.calls()
     lacks_weights = not trace.has_scores or (in_steps and WEIGHTS not in trace.reached)
     has_no_trail = stages == ["weighting"] and lacks_weights
     if trace.usual and trace.code.statement(noticed.node).lineno not in trace.usual:
         stages.append("unknown")  # what a feature's own line is given says little of its purpose
-    if fault is trace.spoiler or (noticed is trace.unusual and trace.is_masked):
+    is_masking = fault is trace.spoiler or trace.applies_mask(fault)
+    if is_masking or (noticed is trace.unusual and trace.is_masked):
         stages.insert(0, "scores")
     if may_be_callers or is_filled_elsewhere or has_no_trail:
         return _evidence(trace, stages, None)
@@ -194,6 +197,8 @@ def _repaired(rerunner: Rerunner, trace: Trace, repair: Repair) -> Evidence:
     elif isinstance(edit.node, ast.If):
         said = Message("this `elif` is skipped when the branch above it runs, but both are needed.")
         stages = ["scores"] if trace.is_masked else []
+    elif UNINITIALISED in str(trace.run.crash):
+        stages = []
     evidence = _evidence(trace, stages, node, said, text=text)
     # A crash that is still there belongs to a later mistake.
     is_its_crash = str(contrast.after.run.crash) != str(trace.run.crash)

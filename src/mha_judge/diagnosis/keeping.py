@@ -45,20 +45,26 @@ def _is_random(rerunner: Rerunner, text: str, problem: Problem) -> bool:
     return not are_alike(first, second)
 
 
-def _entered(recording: Recording) -> set[int]:
-    """The first lines of the branches that ran, and of the loops that turned more than once."""
+def _entered(recording: Recording) -> set[tuple[int, str]]:
+    """The branches that ran, and the loops that turned more than once. A line may have moved, so
+    each goes by its place among them.
+    """
     code, runs = recording.code, Counter[ast.AST]()
     for node, count in Counter(step.node for step in recording.steps).items():
         statement = code.statement(node)
         runs[statement] = max(runs[statement], count)
     entered = set()
-    for node in code.nodes:
+    blocks = [node for node in code.nodes if isinstance(node, (ast.If, ast.For, ast.While))]
+    for place, node in enumerate(sorted(blocks, key=code.span)):
         if isinstance(node, ast.If):
-            entered |= {b[0].lineno for b in (node.body, node.orelse) if any(map(runs.get, b))}
-        elif isinstance(node, (ast.For, ast.While)):
+            branches = {"if": node.body, "else": node.orelse}
+            entered |= {
+                (place, name) for name, body in branches.items() if any(map(runs.get, body))
+            }
+        else:
             starts = runs[node] if isinstance(node, ast.For) else 1
             if any(runs[statement] > starts for statement in node.body):
-                entered.add(node.body[0].lineno)
+                entered.add((place, "loop"))
     return entered
 
 

@@ -1,16 +1,19 @@
-"""Edits that move one line into a loop, or out of one. Every other line keeps its number."""
+"""Edits that move one line: across a loop, or down. Every other line keeps its number."""
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
 
-from ..messages import Message
-from .code import Change, Code, Edit
+from ..messages import Joined, Message
+from .code import NEW_LINE, Change, Code, Edit, stored_names, variable
 
 COST = 1.2
 RUNS_ONCE = Message("this line is outside a loop, but must run in each iteration.")
 RUNS_OFTEN = Message("this line runs in each iteration of its loop, but belongs outside it.")
+TOO_EARLY = Message(
+    "this line comes too early: it reads {names}, which the next step still changes."
+)
 
 
 def moves(code: Code, statement: ast.stmt) -> Iterator[Edit]:
@@ -18,13 +21,14 @@ def moves(code: Code, statement: ast.stmt) -> Iterator[Edit]:
     body = getattr(outer, "body", [])
     if statement not in body or code.margin(statement).strip() or "\n" in own:
         return
+    yield from _down(code, statement, _around(statement, body)[1])
     above, below = (next(iter(some), None) for some in _around(statement, body))
     line = statement.lineno
 
     def with_lines(first: int, said: Message, *new: str) -> Edit:
         start = len("".join(f"{one}\n" for one in code.lines[: first - 1]).encode())
         end = start + len("\n".join(code.lines[first - 1 : first - 1 + len(new)]).encode())
-        return Edit(COST, statement, (Change(start, end, "\n".join(new)),), moves=said)
+        return Edit(COST, statement, (Change(start, end, "\n".join(new)),), said=said)
 
     def beside(other: ast.stmt) -> str:
         return code.margin(other) + code.lines[line - 1].lstrip()
@@ -37,6 +41,19 @@ def moves(code: Code, statement: ast.stmt) -> Iterator[Edit]:
         yield with_lines(line, RUNS_OFTEN, beside(outer))
     if isinstance(outer, ast.For) and below and outer.lineno == line - 1:
         yield with_lines(line - 1, RUNS_OFTEN, beside(outer), code.lines[line - 2])
+
+
+def _down(code: Code, statement: ast.stmt, later: list[ast.stmt]) -> Iterator[Edit]:
+    """Past the next statement, if that changes what this one reads."""
+    if len(later) < 2 or hasattr(later[1], "body") or not isinstance(statement, ast.Assign):
+        return
+    inner = (node for node in ast.walk(later[0]) if isinstance(node, ast.stmt))
+    changed = {name for one in inner for name in stored_names(one)}
+    if names := sorted(changed.intersection(map(variable, ast.walk(statement.value)))):
+        start = code.span(later[1])[0]
+        here, there = Change(*code.span(statement), " "), code.of(statement) + NEW_LINE
+        said = TOO_EARLY.filled(names=Joined(f"`{name}`" for name in names))
+        yield Edit(COST, statement, (here, Change(start, start, there)), said=said)
 
 
 def _around(statement: ast.stmt, body: list[ast.stmt]) -> tuple[list[ast.stmt], list[ast.stmt]]:

@@ -132,6 +132,18 @@ class Narrator:
                 "and it must become -inf.",
                 code=code,
             )
+        if step is trace.reused:
+            return Message(
+                "{code} is made once and then overwritten, so each item of your list is this same "
+                "one, with the last numbers in it.",
+                code=code,
+            )
+        if step is trace.unknown and trace.applies_mask(step):
+            return Message(
+                "{code} should make the hidden scores -inf and leave the others as they are, but "
+                "it does not.",
+                code=code,
+            )
         content, reading = self.content(step), trace.reading(step)
         lacks_bias = content and reading and reading.quantities[0] in [UNBIASED[x] for x in "QKV"]
         if step is trace.fault and lacks_bias:
@@ -281,8 +293,8 @@ class Contrast:
         """The node to point at, and what to say of it."""
         if plain := self.old.plain_slip(self.edit.node):
             return self.edit.node, plain
-        if self.edit.moves:
-            return self.edit.node, self.edit.moves
+        if self.edit.said:
+            return self.edit.node, self.edit.said
         for old, new in self.of_data or self.pairs[::-1]:
             if difference := self._difference(old, new):
                 said = lines(difference.filled(code=self.old.quoted(old)), self._surprise(old))

@@ -105,9 +105,13 @@ class Gauge:
 
     def _layouts(self, array: Array) -> list[tuple[Quantity, str]]:
         reading = self.table.read(array)
-        if not reading or not reading.quantities[0].moved_in or reading.is_scrambled:
+        if not reading or reading.is_scrambled:
             return []
         axes = reading.axes
+        if reading.quantities == [known.PRODUCTS] and axes[-2:] == ["t", "k"]:
+            return [(known.PRODUCTS, "a row for each query")]
+        if not reading.quantities[0].moved_in:
+            return []
         if reading.quantities == [H]:
             return [(H, "joined")] if "hk" in axes else []
         found = ["cut"] if "k" in axes else []

@@ -68,6 +68,8 @@ class Search:
         self._before = cache(lambda i: self._run(self.code.text, i))
 
     def best(self) -> Repair | None:
+        if needed := self._candidates.initialisation():
+            return Repair(needed, False, True)
         edits = self._candidates.ranked()
         dropped = self.trace.is_masked and self.trace.usual and self.trace.discarded
         if dropped and edits and edits[0].node is self.code.statement(dropped.node):

@@ -34,6 +34,7 @@ from .fingerprints import (
     GIVEN,
     SCORES,
     UNBIASED,
+    WEIGHTS,
     Fingerprints,
     H,
     K,
@@ -295,10 +296,8 @@ class Trace(Values):
 
     @cached_property
     def empty_call(self) -> Step | None:
-        """The call whose None the crash, or the answer, was given."""
-        given = self.recording.operands(self.failure) if self.failure else self.steps[-1:]
-        if self.failure and self.failure.index >= 0:
-            return None
+        """The call whose None the crash, the first NaN or the answer was given."""
+        given = self._given_to_call(self.failure) if self.failure else self.steps[-1:]
         origins = (self.origin(one) for one in given if one.value is None)
         calls = (one for one in origins if isinstance(one.node, ast.Call))
         return next((c for c in calls if not isinstance(self.code.parents[c.node], ast.Expr)), None)
@@ -340,6 +339,8 @@ class Trace(Values):
             return self.forgotten_return or self.empty_call
         if not (step := self.noticed):
             return None
+        if cause := self.reused or self._instead_of_h(step):
+            return cause
         if step is self.scramble and (layout := self._layout_of(step)):
             return layout
         if step is self.failure and (part := self._one_head_of_h(step)):
@@ -373,6 +374,31 @@ class Trace(Values):
             if has_scores and has_constants and not hides(one.numbers, p):
                 return self._writer(one)
         return None
+
+    @cached_property
+    def reused(self) -> Step | None:
+        """Where an array was made that changes, while a list holds it several times."""
+        for one in self._given_to(self.noticed, self.noticed) if self.noticed else []:
+            first, second, *_ = *(one.value if isinstance(one.value, list) else []), 0, 1
+            if first is second:
+                alike = [step for step in self.steps if step.value is first]
+                if len({step.identity for step in alike if self.held[step] & self.data}) > 1:
+                    return alike[0]
+        return None
+
+    def _instead_of_h(self, step: Step) -> Step | None:
+        """The first wrong use of the weights, if the output layer is given something else for H."""
+        if H in self.reached or GIVEN["W_O"] not in self.quantities(self._inputs(step)):
+            return None
+        doubtful = (one for one, made in self.made.items() if made.isdisjoint(self.known))
+        return next((s for s in doubtful if WEIGHTS in self.quantities(self._inputs(s))), None)
+
+    def applies_mask(self, step: Step) -> bool:
+        """Whether it combines the scores with constants that are laid out as a mask is."""
+        p, operands = self.table.problem, self.recording.operands(step)
+        squares = [s for s in operands if kind_of(s.value).shape[-2:] == (p.T, p.key_count)]
+        has_scores = any(self.quantities(self.held[one])[SCORES] > CHANCE for one in squares)
+        return self.is_masked and has_scores and not all(map(self.has_data, squares))
 
     def _writer(self, read: Step) -> Step | None:
         """The step that gave an array its numbers: by making it, or by changing it in place."""

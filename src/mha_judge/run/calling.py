@@ -57,18 +57,14 @@ def call(
     trace: bool = False,
     clock: Callable[[], float] = perf_counter,
 ) -> Outcome:
-    """`started` runs before the submission's code does. `trace` measures its allocations."""
+    """`started` runs after any constructor, before the call. `trace` measures its allocations."""
     figures: dict[str, float | None] = {}
 
     @contextmanager
-    def running() -> Iterator[None]:
+    def measured() -> Iterator[None]:
         if problem.d_model > 16:  # or the call would pay for the collector's walk over its lists
             gc.collect(1)
         started()
-        yield
-
-    @contextmanager
-    def measured() -> Iterator[None]:
         if trace:
             tracemalloc.start()
         start = clock()
@@ -83,7 +79,7 @@ def call(
 
     EmptyInput.was_read = False
     try:
-        answer, _, crash, _ = loaded.call(problem, running(), measured())
+        answer, _, crash, _ = loaded.call(problem, around_call=measured())
     except (MemoryError, Declined) as error:
         crash = error
     if crash is None:

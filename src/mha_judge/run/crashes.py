@@ -22,6 +22,7 @@ IMPORTS = {
     **{name: f"from math import {name}" for name in ("exp", "sqrt", "inf")},
     **{name: f"from typing import {name}" for name in typing.__all__},
 }
+UNINITIALISED = "before Module.__init__"  # in PyTorch's words
 ENCODING_TROUBLE = "null bytes|unicode error|codec can't|Non-UTF-8"
 
 
@@ -94,6 +95,8 @@ def advice(error: BaseException) -> Text:
     missing = re.search(r"name '(\w+)' is not defined", said)
     if isinstance(error, NameError) and missing and missing[1] in IMPORTS:
         return Message("Add `{line}` at the top of the file.", line=IMPORTS[missing[1]])
+    if UNINITIALISED in said:
+        return Message("Begin the constructor with `super().__init__()`.")
     if type(error).__name__ == "BdbQuit":
         return Message("A debugger needs the terminal: add --pdb, or take the breakpoint out.")
     if isinstance(error, SystemExit):

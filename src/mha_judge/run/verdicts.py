@@ -57,7 +57,7 @@ def judge(runner: BaseRunner, cases: Sequence[Case], tolerance: Tolerance) -> It
     for case in cases:
         if case.group != "large":
             case.key(tolerance)
-    form, timed_out, second_tries = runner.form, list[str](), 0
+    form, timed_out, second_tries = runner.form, list[str](), TIME_OUTS
     with ExitStack() as stack:
         stack.callback((pool := ThreadPoolExecutor(1)).shutdown, cancel_futures=True)
         for case, own_key in [(case, pool.submit(case.key, tolerance)) for case in cases]:
@@ -65,13 +65,16 @@ def judge(runner: BaseRunner, cases: Sequence[Case], tolerance: Tolerance) -> It
                 continue
             problem, notes = form.fit(case.problem), list[Text]()
             outcome = runner.call(problem)
-            if outcome.verdict is Verdict.TLE and not timed_out and second_tries < TIME_OUTS:
-                outcome, second_tries = runner.call(problem), second_tries + 1  # it may be busy
+            if outcome.verdict is Verdict.TLE and not timed_out and second_tries:
+                outcome, second_tries = runner.call(problem), second_tries - 1  # it may be busy
                 if outcome.verdict is not Verdict.TLE:
                     notes.append(SECOND_TRY)
             notes = [*cautions(case.problem, own_key.result()), *notes]
             key = case.fitted_key(problem, form.fitting, tolerance)
-            yield Result(problem, key, grade(problem, key, outcome).outcome, case, notes)
+            outcome = grade(problem, key, outcome).outcome
+            yield Result(problem, key, outcome, case, notes)
+            if outcome.verdict.is_wrong:  # no time-out can change the verdict now
+                second_tries = 0
             if outcome.verdict is Verdict.TLE:
                 timed_out.append(case.group)
             if len(timed_out) == TIME_OUTS:

@@ -68,7 +68,7 @@ class Reply(NamedTuple):
 
 
 class Doing(Enum):
-    PREPARING = 1  # the judge's own work
+    PREPARING = 1  # the judge's own work, and a constructor at the sizes that the judge chose
     IMPORTING = 2
     LOADING = 3
     TRYING = 4  # the calls that work out a form

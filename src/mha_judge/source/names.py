@@ -106,7 +106,8 @@ _AFFIXES = "projection|proj|linear|layers?|dense|transform|matrix|heads?|lin|mat
 ATTENTION = re.compile("at+ent|atten|attn|mh.?a|msa|sdpa|head$|multi.?head|dot.?prod", re.I)
 MULTI_HEAD = re.compile("mu?l?i?ti?l?.?head|mhs?a|msa", re.I)
 HELPER = re.compile(
-    "^_*(?:test|demo|main|run|check|plot|show|print|example|visual|split|merge|combine|concat)"
+    "^_*(?:test|demo|main|run|check|plot|show|print|example|visual)"
+    "|^_*(?:split|merge|combine|concat)(?!.*attention$)"
     "|(?:test|demo|backward|grad|mask|config|weights?|scores?|example)s?$|^Test",
     re.I,
 )

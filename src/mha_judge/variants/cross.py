@@ -11,7 +11,7 @@ from ..attention.forward import QKV
 from ..attention.mistakes import Mistake, Section
 from ..attention.problem import Array, Feature, Problem
 from ..messages import Message
-from . import tiles
+from . import cache, tiles
 from .variant import Callee, Coverage, Variant
 
 SELF_ATTENTION = re.compile("self.?at+|mhsa", re.I)
@@ -75,7 +75,8 @@ def _takes_other_lengths(callee: Callee) -> bool:
             callee.warn(Message("its blocks are right only for as many keys as queries"))
         return takes_them
     tried = callee.attempt(callee.probe.adding(MORE_KEYS))
-    is_for_itself = tried.refused or any(map(SELF_ATTENTION.search, callee.titles))
+    is_titled = any(map(SELF_ATTENTION.search, callee.titles))
+    is_for_itself = tried.refused or is_titled or callee.uses(cache.Part)
     if callee.works and tried.crash and is_for_itself:
         callee.warn(Message("it crashes on more keys than queries, which self-attention never has"))
         return False
