@@ -87,7 +87,7 @@ def test_columns_and_carets_line_up():
 
 
 def test_the_caret_of_a_syntax_error_allows_for_wide_characters():
-    lines = check(write("attempt.py", "分数 = max(1, 2）"), group="sample").split("\n")
+    lines = check(write("attempt.py", "分数 = max(1, 2 ）"), group="sample").split("\n")
     code, carets = next(pair for pair in zip(lines, lines[1:]) if "^" in pair[1])
     assert width(code.partition("）")[0]) == width(carets.partition("^")[0])
 

@@ -96,7 +96,7 @@ class Prober:
         if isinstance(called.crash, KeyboardInterrupt) and self.target.is_live:
             raise called.crash
         if called.crash:  # the search keeps every attempt, and its frames may hold a large layer
-            traceback.clear_frames(called.crash.__traceback__)
+            _release_locals(called.crash)
         pick = None if called.crash else convention.place_of_output(called.result, problem)
         tried = Tried(
             problem,
@@ -129,6 +129,12 @@ class Prober:
                     return convention.build(self.target.entry, problem, arguments)
             except (Exception, SystemExit, RanAway):
                 return None
+
+
+def _release_locals(crash: BaseException) -> None:
+    traceback.clear_frames(crash.__traceback__)
+    for frame, _ in traceback.walk_tb(crash.__traceback__):
+        _ = frame.f_locals  # before Python 3.13 this is a copy, which only a read brings up to date
 
 
 def _is_unchanged(fresh: Any, used: Any) -> bool:
