@@ -261,10 +261,15 @@ def test_a_stated_mask_shape_is_given_to_every_file(flags, verdicts):
     assert ["mask" in file["tested"] for file in files] == [one == "AC" for one in verdicts]
 
 
+def killing_its_grader():
+    """As when memory runs out. Once only: an orphan's next parent is a process of the system's."""
+    return f"open({os.path.abspath('killed')!r}, 'x'); os.kill(os.getppid(), 9)"
+
+
 @posix
 @pytest.mark.slow
 def test_a_file_without_a_verdict_costs_only_its_row():
-    attempt(top="os.kill(os.getppid(), 9)", name="subs/a.py")  # as when memory runs out
+    attempt(top=killing_its_grader(), name="subs/a.py")
     write("subs/b.py", "def other(): pass")
     write("subs/c.py", RIGHT)
     status, printed = main("grade", "subs", "--entry", "Solution", "--jobs", 1, "--json", *QUICK)
@@ -309,7 +314,7 @@ def test_an_interrupt_keeps_the_rows_and_leaves_nothing_behind(ending):
 @posix
 @pytest.mark.slow
 def test_a_grader_that_is_killed_leaves_no_scratch_folder():
-    write("subs/a.py", "import os\ninput()\nos.kill(os.getppid(), 9)")  # as when memory runs out
+    write("subs/a.py", f"import os\ninput()\n{killing_its_grader()}")
     Path("temporary").mkdir()
     assert run("grade", "subs", *QUICK, env={"TMPDIR": os.path.abspath("temporary")}).returncode
     assert os.listdir("temporary") == []
