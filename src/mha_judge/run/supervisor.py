@@ -13,7 +13,7 @@ from dataclasses import is_dataclass, replace
 from enum import Enum
 from math import ceil
 from pathlib import Path
-from queue import Empty, SimpleQueue
+from queue import Empty, Queue
 from tempfile import TemporaryFile
 from typing import IO, Any, cast
 
@@ -72,7 +72,8 @@ class WorkerProcess:
             env={**os.environ, **kit.blas_threads(threads), **ENVIRONMENT},
         )
         self._requests = cast(IO[bytes], self.child.stdin)
-        self.events: SimpleQueue[Phase | Reply | EOFError] = SimpleQueue()
+        # Not SimpleQueue, whose `get` can overlook its timeout on older Pythons.
+        self.events: Queue[Phase | Reply | EOFError] = Queue()
         threading.Thread(target=self._listen, args=(self.child.stdout,), daemon=True).start()
 
     def _listen(self, replies: IO[bytes]) -> None:
