@@ -197,7 +197,6 @@ def test_ctrl_c_during_the_search_leaves_no_scratch_folder():
     judge = subprocess.Popen(
         [*JUDGE, submission(effect, "import time", ONE_SLIP), "--group", "sample"],
         env={**os.environ, "TMPDIR": os.path.abspath("temporary")},
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     while not list(Path("temporary").glob("*/started")) and judge.poll() is None:
         time.sleep(0.02)

@@ -289,7 +289,6 @@ def ended_at_the_hang(ending, *flags):
         [*JUDGE, *words, *flags],
         stderr=subprocess.PIPE,
         env={**os.environ, "TMPDIR": os.path.abspath("temporary")},
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as judge:
         while not pid.exists() and judge.poll() is None:
             time.sleep(0.01)

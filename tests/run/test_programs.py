@@ -395,7 +395,6 @@ def test_interrupted_build_leaves_no_temporary_file(ending):
     with subprocess.Popen(
         [*JUDGE, write("a.c", ""), "--group", "sample"],
         env={**os.environ, "PATH": path, "TMPDIR": str(temporary)},
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as judge:
         while not started.exists() and judge.poll() is None:
             time.sleep(0.01)

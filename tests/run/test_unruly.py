@@ -327,10 +327,7 @@ def test_no_process_outlives_the_judge(name, status):
     judge = subprocess.Popen(
         [*JUDGE, path, "--group", "sample", "--time-limit", "600"],
         stderr=subprocess.PIPE,
-        # A shell's background jobs, which the tests may be, inherit ignored signals.
-        preexec_fn=lambda: [
-            signal.signal(s, signal.SIG_DFL) for s in (signal.SIGINT, signal.SIGHUP)
-        ],
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),  # nohup ignores it
     )
     assert eventually(Path("pids").exists)
     os.kill(judge.pid, getattr(signal, name))
