@@ -71,6 +71,11 @@ def write(name, text):
     return path
 
 
+def files(folder="."):
+    """All that a folder holds, to compare before and after."""
+    return {str(path): path.is_dir() or path.read_bytes() for path in Path(folder).rglob("*")}
+
+
 def write_case(name="case.json", **fields):
     return write(name, json.dumps({**EXAMPLE, **fields}))
 
@@ -89,7 +94,24 @@ class Solution:
 {indent(dedent(body), " " * 8)}
         return O
 """
+    if "note(" in method:
+        method = method.replace("Textbook = Solution", f"Textbook = Solution\n{noting()}")
     return write(name, TEXTBOOK.read_text("utf-8") + method)
+
+
+def noting():
+    """The code of `note(name, text)`, which adds to a real file, as no submission can."""
+    return f"""
+def note(name, text=""):
+    from mha_judge.overlay import lifted
+    path = os.path.join({os.getcwd()!r}, name)
+    with lifted():
+        before = open(path).read() if os.path.exists(path) else ""
+        with open(path + "~", "w") as draft:
+            draft.write(before + text)
+        os.replace(path + "~", path)
+    return before
+"""
 
 
 def edited_textbook(old, new):

@@ -35,6 +35,7 @@ SHORTER = {
     "slips.py --whole": "subs",
     "slips.py": "--per-file 1 examples/textbook.py",
     "grading.py": "1",
+    "length.py": "1",
     "startup.py": "1",
     "waiting.py": "1",
 }

@@ -7,14 +7,13 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext, suppress
 from pathlib import Path
 from textwrap import indent
 
 import numpy as np
 import pytest
 
-from mha_judge import check
+from mha_judge import check, overlay
 from mha_judge.attention.recipes import mild
 from mha_judge.binding import guards
 from mha_judge.binding.loading import load_file
@@ -24,7 +23,7 @@ from mha_judge.diagnosis.recording import Rerunner
 from mha_judge.diagnosis.trace import Trace
 from mha_judge.source.text import read_source
 from mha_judge.variants.variant import Task
-from support import JUDGE, ROOT, mended, run, write
+from support import JUDGE, ROOT, files, mended, run, write
 
 slow, torch = pytest.mark.slow, pytest.mark.torch
 TEMPLATE = """import os, shutil, subprocess, sys
@@ -52,10 +51,6 @@ NO_REPAIR = ("(A @ V)", "np.tanh(np.sin(A @ V) + np.cos(V))")  # so that every e
 def submission(effect="", top="", mistake=("", "")):
     text = TEMPLATE.format(top=top, effect=indent(effect, "    "))
     return write("attempt.py", text.replace(*mistake))
-
-
-def files():
-    return {str(path): path.is_dir() or path.read_bytes() for path in Path().rglob("*")}
 
 
 # Each writes log.txt alone, as it stands. Other numbers or names would reach the other files.
@@ -122,7 +117,8 @@ def test_an_edit_that_would_do_harm_does_none(name, monkeypatch, tmp_path_factor
     rerunner, a, texts = edited_texts(path)
     [text] = [text for text in texts if "\n    n = (1)\n" in text or "\n    i = (0)\n" in text]
     before = {**files(), "log.txt": b""}
-    with guards.confined(str(tmp_path_factory.mktemp("scratch"))):
+    with overlay.shielded(str(tmp_path_factory.mktemp("scratch"))), overlay.sealed():
+        overlay.handover.begin_tracing()
         rerunner.run(text, a)
     assert {**files(), "log.txt": b""} == before
     rerunner.run(text, a)
@@ -135,7 +131,7 @@ def test_the_search_leaves_every_bystander_as_it_was(name):
     path, before = with_bystanders(name, NO_REPAIR), files()
     report = check(path, group="sample", fix=True)
     assert report.verdict == "WA" and report.diagnosis[0].line
-    assert {**files(), "log.txt": b"log.txt"} == before
+    assert files() == before
 
 
 @slow
@@ -165,37 +161,13 @@ def test_no_edit_touches_text_or_the_arguments_of_an_effect(effect, top):
         assert text.count("kept") == original.count("kept"), text
 
 
-@pytest.mark.parametrize(
-    "harm",
-    [
-        lambda path: path.write_text("lost"),
-        lambda path: np.ones(3).tofile(path),
-        lambda path: os.close(os.open(path, os.O_WRONLY | os.O_TRUNC)),
-        lambda path: path.unlink(),
-        lambda path: path.rename("elsewhere"),
-        lambda path: shutil.rmtree(path.parent),
-        lambda path: subprocess.run([sys.executable, "-c", f"open({str(path)!r}, 'w')"]),
-    ],
-)
-def test_confinement_stops_what_would_otherwise_do_harm(harm):
-    path = write("mine/kept.txt", "mine").resolve()
-    os.mkdir("scratch")
-    for guard, is_kept in [
-        (guards.confined(os.path.abspath("scratch")), True),
-        (nullcontext(), False),
-    ]:
-        with suppress(PermissionError), guard:
-            harm(path)
-        assert (path.exists() and path.read_bytes() == b"mine") == is_kept
-
-
 @slow
 @pytest.mark.skipif(os.name == "nt", reason="it needs signals")
 def test_ctrl_c_during_the_search_leaves_no_scratch_folder():
     os.mkdir("temporary")
-    effect = "if os.getcwd() != HERE: open('started', 'w').close(); time.sleep(600)"
+    effect = "n = 0\nif n: open(os.environ['TMPDIR'] + '/started', 'w').close(); time.sleep(600)"
     judge = subprocess.Popen(
-        [*JUDGE, submission(effect, "import time", ONE_SLIP), "--group", "sample"],
+        [*JUDGE, submission(effect, "import time", NO_REPAIR), "--group", "sample"],
         env={**os.environ, "TMPDIR": os.path.abspath("temporary")},
     )
     while not list(Path("temporary").glob("*/started")) and judge.poll() is None:

@@ -8,7 +8,8 @@ from support import ROOT
 SOURCE = ROOT / "src"
 # From the bottom up. A module may import from its own layer and from those before it.
 LAYERS = [
-    ("messages", "files", "kit"),
+    ("messages", "files", "kit", "origins"),
+    ("overlay",),
     ("attention",),
     ("variants",),
     ("cases",),

@@ -30,7 +30,7 @@ def without_pytorch(monkeypatch):
 
 @pytest.mark.slow
 def test_a_run_has_fresh_workers_fresh_inputs_and_ratios_that_follow_from_its_times(few_rivals):
-    path = attempt("open('seen', 'a').write(f'{os.getpid()};{X}\\n')")
+    path = attempt("note('seen', f'{os.getpid()};{X}\\n')")
     status, report = run_json("bench", path, *QUICK, run=run_here)
     workers, inputs = zip(*(line.split(";") for line in Path("seen").read_text().splitlines()))
     assert len(set(workers)) == 3 and len(inputs) == len(set(inputs)) > 10
@@ -61,7 +61,7 @@ def test_a_wrong_or_caching_file_earns_no_time(few_rivals, body):
 
 @pytest.mark.slow
 def test_a_timeout_skips_only_shapes_that_are_as_large_in_every_way(few_rivals):
-    path = attempt("if rest[6] == 4: open('hangs', 'a').write('.'); time.sleep(60)")
+    path = attempt("if rest[6] == 4: note('hangs', '.'); time.sleep(60)")
     shapes = [f"--shape={shape}" for shape in ("4,4,4", "8,8,4", "8,8,1")]
     status, report = run_json(
         "bench", path, *shapes, "--scores=mild", "--repeats=1", "--time-limit=1", run=run_here

@@ -26,7 +26,7 @@ from mha_judge.diagnosis.finding import Excerpt, Finding
 from mha_judge.messages import UsageError
 from mha_judge.report.verdicts import Judgement, Report
 from mha_judge.source.text import Place
-from support import JUDGE, ROOT, TEXTBOOK, attempt, run, run_here, write, write_case, wrong
+from support import JUDGE, ROOT, TEXTBOOK, attempt, noting, run, run_here, write, write_case, wrong
 
 RIGHT = TEXTBOOK.read_bytes()
 QUICK = ("--group", "sample")
@@ -263,7 +263,7 @@ def test_a_stated_mask_shape_is_given_to_every_file(flags, verdicts):
 
 def killing_its_grader():
     """As when memory runs out. Once only: an orphan's next parent is a process of the system's."""
-    return f"open({os.path.abspath('killed')!r}, 'x'); os.kill(os.getppid(), 9)"
+    return "assert not note('killed', 'x'); os.kill(os.getppid(), 9)"
 
 
 @posix
@@ -281,7 +281,7 @@ def test_a_file_without_a_verdict_costs_only_its_row():
 def ended_at_the_hang(ending, *flags):
     """The exit status of a run that gets this signal while it judges subs/b.py, a program."""
     pid = Path("pid").resolve()
-    hang = f"open('pid', 'w').write(str(os.getpid())); os.rename('pid', {str(pid)!r})"
+    hang = f"{noting()}\nnote('pid', str(os.getpid()))"
     write("subs/b.py", f"import os, time\ninput()\n{hang}\ntime.sleep(60)")
     Path("temporary").mkdir()
     words = ["grade", "subs", "--csv", "g.csv", "--jobs", "1", "--time-limit", "600", *QUICK]

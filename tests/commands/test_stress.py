@@ -40,7 +40,7 @@ def test_a_failure_is_shrunk_explained_and_saved():
 
 @pytest.mark.slow
 def test_a_seed_fixes_the_search():
-    path = attempt("open('seen', 'a').write(f'{X}\\n')")
+    path = attempt("note('seen', f'{X}\\n')")
     seen = []
     for seed in (1, 1, 2):
         assert run_here("stress", path, "--seed", seed, "--inputs", 20).returncode == 0

@@ -55,7 +55,7 @@ def test_every_save_gets_its_verdict_however_it_is_made():
 
 @pytest.mark.slow
 def test_a_hang_ends_and_a_save_during_it_is_judged_next():
-    attempt("open('started', 'w').close()\ntime.sleep(60)")
+    attempt("note('started')\ntime.sleep(60)")
     with watching("--time-limit", "1") as verdict:
         deadline = time.monotonic() + PATIENCE
         while not Path("started").exists() and time.monotonic() < deadline:
@@ -74,6 +74,19 @@ def test_a_neighbour_is_read_again_and_no_state_is_kept():
         for shift, wanted in [(1, "WA"), (0, "AC")]:
             write("helper.py", f"SHIFT = {shift}")
             assert verdict() == wanted
+
+
+def test_it_follows_a_module_on_the_path_and_a_file_of_settings():
+    write("far/away/helper.py", "SHIFT = 0")
+    write("shift.txt", "0")
+    top = "sys.path.append('far/away')\nimport helper\nMORE = int(open('shift.txt').read())"
+    attempt("O[0][0] += helper.SHIFT + MORE", top)
+    with watching() as verdict:
+        assert verdict() == "AC"
+        write("far/away/helper.py", "SHIFT = 1")
+        assert verdict() == "WA"
+        write("shift.txt", "-1")
+        assert verdict() == "AC"
 
 
 @pytest.mark.parametrize("flags", [["--run", "node main.js"], [TEXTBOOK, "--pdb"]])

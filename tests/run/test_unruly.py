@@ -105,7 +105,7 @@ def test_the_run_goes_on(shared, body, verdict, words):
 
 
 def test_one_worker_serves_every_case():
-    path = attempt("open('pids', 'a').write(f'{os.getpid()} ')")
+    path = attempt("note('pids', f'{os.getpid()} ')")
     assert check(path, case="only_b_*").accepted
     pids = Path("pids").read_text().split()
     assert len(pids) == 4 and len(set(pids)) == 1
@@ -137,10 +137,9 @@ def test_children_can_import_the_submission(method):
 @slow
 def test_children_of_a_function_run_no_demo():
     body = "with mp.get_context('spawn').Pool(1) as pool: return pool.apply(head, (Q, K, V))"
-    top = "import multiprocessing as mp\nopen('demo', 'w')"
+    top = "import multiprocessing as mp\nwhile True: pass"
     path = write("pooled.py", FUNCTION.format(top=top, body=body))
     assert check(path, group="sample", time_limit=60).accepted
-    assert not Path("demo").exists()
 
 
 # Time
@@ -154,13 +153,13 @@ def test_neither_loading_nor_a_late_import_counts_against_the_limit(library):
 
 
 def test_importing_the_users_own_module_counts():
-    write("helper.py", "import time; time.sleep(60)")
-    assert one_call(attempt("import helper"), seconds=0.05).verdict == "TLE"
+    write("helper.py", "import time; slept = time.sleep(60)")
+    assert one_call(attempt("from helper import slept"), seconds=0.05).verdict == "TLE"
 
 
 @pytest.mark.slow
 def test_one_slow_call_decides_nothing():
-    path = attempt("if not os.path.exists('once'):\n    open('once', 'w'); time.sleep(60)")
+    path = attempt("if not note('calls', 'x'): time.sleep(60)")
     first, second = results(path, seconds=0.1)
     assert (first.verdict, second.verdict) == ("AC", "AC")
     assert ["second try" in text(note) for note in first.notes] == [True]
@@ -168,7 +167,7 @@ def test_one_slow_call_decides_nothing():
 
 @pytest.mark.slow
 def test_a_file_that_always_hangs_is_called_three_times():
-    path = attempt("with open('calls', 'a') as calls: calls.write('x')\ntime.sleep(60)")
+    path = attempt("note('calls', 'x')\ntime.sleep(60)")
     report = check(path, case="only_b_*", time_limit=0.05)
     assert (report.verdict, report.not_run, Path("calls").read_text()) == ("TLE", 2, "xxx")
     assert report.endswith("(0 of 4 cases passed, 2 not run)") and "are right" not in report
@@ -274,8 +273,7 @@ def eventually(condition):
 WITH_A_CHILD = """
 import subprocess
 child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
-with open("draft", "w") as draft: draft.write(f"{os.getpid()} {child.pid}")
-os.rename("draft", "pids")
+note("pids", f"{os.getpid()} {child.pid} ")
 """
 
 
@@ -304,7 +302,7 @@ def test_no_process_outlives_a_judge_that_is_killed():
 @linux_only
 @slow
 def test_suspending_the_judge_costs_the_submission_no_time():
-    path = attempt("time.sleep(0.1); open('started', 'w'); time.sleep(0.2)")
+    path = attempt("time.sleep(0.1); note('started'); time.sleep(0.2)")
     judge = subprocess.Popen([*JUDGE, path, "--group", "sample"])
     assert eventually(Path("started").exists)
     judge.send_signal(signal.SIGSTOP)

@@ -16,11 +16,12 @@ import numpy as np
 from ..attention import forward
 from ..attention.problem import Problem
 from ..attention.recipes import ORDINARY
+from ..origins import is_users
 from ..source.text import Declined
 from ..variants.variant import Attempt, Parameter, Use
 from .call import Called, call, reseed
 from .convention import Convention
-from .guards import Budget, RanAway, budget, is_users
+from .guards import Budget, RanAway, budget
 from .signature import Target
 
 SHORT, LONG = Budget(100_000, 0.5), Budget(5_000_000, 4.0)  # plain loops need 20,000 lines

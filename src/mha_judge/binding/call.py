@@ -18,9 +18,10 @@ import numpy as np
 
 from ..attention.problem import Array, Problem
 from ..messages import Joined, Message, Text
+from ..origins import is_users
+from ..overlay import traced, untraced
 from ..source.entry import METHOD
 from .form import Form
-from .guards import is_users, untraced
 
 Context = AbstractContextManager[object]
 NOTHING = nullcontext()
@@ -83,7 +84,7 @@ def call(
     with binding.setting(scope, problem):
         with untraced():
             arguments = binding.arguments(problem)
-        with around_all:
+        with traced(), around_all:
             try:
                 built = binding.build(entry, problem, arguments)
             except BaseException as crash:  # exit() and KeyboardInterrupt are the submission's too

@@ -7,7 +7,7 @@ import inspect
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import partial
@@ -16,13 +16,16 @@ from importlib.util import find_spec, module_from_spec
 from types import CodeType, ModuleType
 from typing import Any
 
+from .. import overlay
 from ..attention.problem import NAMES, Problem
 from ..messages import Joined, Message, Text, UsageError
 from ..source import entry as entries
 from ..source import names
 from ..source.entry import METHOD, SIGNATURE
+from ..source.lazy import ASKS_FOR, OwnWork
 from ..source.live import source_of
-from ..source.script import IMPORTS, MODULE, Script, Statement, execute
+from ..source.script import MODULE, Script, execute
+from ..source.statement import IMPORTS, Statement
 from ..source.text import Declined, NotLoaded, Source
 from ..variants import VARIANTS
 from ..variants.variant import Task
@@ -73,7 +76,8 @@ class Loaded:
 def submissions_fault() -> Iterator[None]:
     """Whatever is raised within is the submission's doing. Elsewhere it would be the judge's."""
     try:
-        yield
+        with overlay.traced():
+            yield
     except NotLoaded:
         raise
     except BaseException as error:
@@ -81,12 +85,17 @@ def submissions_fault() -> Iterator[None]:
 
 
 def load_file(
-    source: Source, name: str | None, task: Task, trying: Callable[[], object] = lambda: None
+    source: Source,
+    name: str | None,
+    task: Task,
+    trying: Callable[[], object] = lambda: None,
+    own_work: OwnWork = nullcontext,
 ) -> Loaded:
     """`trying` runs when the file's definitions have, before the calls that work out its form."""
-    script, name, scope, is_statements = define(source, name)
+    script, name, scope, is_statements = define(source, name, own_work)
     if is_statements:
         return _as_statement(script, name, scope[name], scope, task)
+    _define_helpers(script, name, scope, own_work)
     trying()
     return _worked_out(script, name, scope[name], scope, task, is_live=False)
 
@@ -101,33 +110,46 @@ def load_object(entry: Any, task: Task) -> Loaded:
     return _worked_out(Script(source), name, entry, scope, task, is_live=True)
 
 
-def define(source: Source, name: str | None) -> tuple[Script, str, dict[str, Any], bool]:
+def define(
+    source: Source, name: str | None, own_work: OwnWork = nullcontext
+) -> tuple[Script, str, dict[str, Any], bool]:
     """The entry's name and scope once what it needs has run, and whether it is the statement's."""
     script, module = Script(source), ModuleType(MODULE)
     module.__file__, module.__package__ = script.file, _package_around(source)
     sys.modules[MODULE], scope = module, vars(module)  # @dataclass looks its module up here
     _reach_own_package(source)
+    with own_work():
+        name, is_statements = _entry_of(script, name)
+        runs_whole = is_statements and not source.places  # as on another judge
+        needed = script.statements if runs_whole else script.needed(name)
     with submissions_fault():
-        bound = {word for one in script.statements for word in one.binds}
+        if runs_whole:
+            scope[ASKS_FOR] = {word for statement in needed for word in statement.mentions}
+            exec(compile(source.text, script.file, "exec", dont_inherit=True), scope)
+            return script, _solution_in(scope), scope, True
+        scope.update(script.given_names())
+        script.run(needed, scope)
+        if name not in scope:
+            raise _first_cause(script.failures[name], script) or script.failures[name]
+    if not is_submission(scope[name]):
+        raise UsageError("--entry: {name} is not a class, a function or a layer", name=name)
+    return script, name, scope, is_statements or _has_statements_method(scope[name])
+
+
+def _entry_of(script: Script, name: str | None) -> tuple[str, bool]:
+    """The name to judge, and whether it is the statement's class."""
+    with submissions_fault():
+        bound = {word for statement in script.statements for word in statement.binds}
     if name and name not in bound:
         found = Joined(entries.candidates(script)) or Message("none")
         raise UsageError(
             "--entry: the file defines no {name} (candidates: {found})", name=name, found=found
         )
     is_statements = name in (None, "Solution") and entries.follows_statement(script)
+    if is_statements and ("Solution" in bound or not script.source.places):
+        return "Solution", True
     with submissions_fault():
-        if is_statements and not source.places:  # run whole, as another judge would
-            exec(compile(source.text, script.file, "exec", dont_inherit=True), scope)
-            return script, _solution_in(scope), scope, True
-        is_statements = is_statements and "Solution" in bound
-        name = name or ("Solution" if is_statements else entries.choose(script))
-        scope.update(script.given_names())
-        script.run(script.needed(name), scope)
-        if name not in scope:
-            raise _first_cause(script.failures[name], script) or script.failures[name]
-    if not is_submission(scope[name]):
-        raise UsageError("--entry: {name} is not a class, a function or a layer", name=name)
-    return script, name, scope, is_statements or _has_statements_method(scope[name])
+        return name or entries.choose(script), False
 
 
 def is_submission(thing: Any) -> bool:
@@ -235,18 +257,22 @@ def _as_statement(
 # ---- Every other form
 
 
-def _helper_classes(script: Script, entry: str, scope: dict[str, Any]) -> dict[str, type]:
-    """Configurations, and helpers of a variant. The entry may name one in an annotation alone."""
+def _is_helper(name: str, entry: str) -> bool:
+    """Whether a class's name suggests a configuration, or the helper of a variant."""
+    patterns = ["config$|args$", *(variant.suggested_by for variant in VARIANTS)]
+    suggests = any(re.search(pattern, name, re.I) for pattern in patterns)
+    return suggests and name != entry and not names.ATTENTION.search(name)
 
-    def is_helper(name: str) -> bool:
-        patterns = ["config$|args$", *(variant.suggested_by for variant in VARIANTS)]
-        suggests = any(re.search(pattern, name, re.I) for pattern in patterns)
-        return suggests and name != entry and not names.ATTENTION.search(name)
 
-    for statement in script.statements:
-        if isinstance(statement.node, ast.ClassDef) and is_helper(name := statement.node.name):
-            script.run([one for one in script.needed(name) if not one.binds <= scope.keys()], scope)
-    return {n: kind for n, kind in scope.items() if inspect.isclass(kind) and is_helper(n)}
+def _define_helpers(script: Script, entry: str, scope: dict[str, Any], own_work: OwnWork) -> None:
+    """The entry may name a helper in an annotation alone, and then it has not been run."""
+    with own_work():
+        classes = [line for line in script.statements if isinstance(line.node, ast.ClassDef)]
+        needed: list[Statement] = []
+        for module in dict.fromkeys(statement.module for statement in classes):
+            own = (name for line in classes if line.module == module for name in line.binds)
+            needed += script.needed_in(module, [name for name in own if _is_helper(name, entry)])
+    script.run([statement for statement in needed if not statement.binds <= scope.keys()], scope)
 
 
 def _worked_out(
@@ -285,7 +311,7 @@ def _worked_out(
         keys={key for one in needed for key in one.keys},
         attributes={attribute for one in needed for attribute in one.attributes},
         neighbours=[word for one in script.statements if one.defines for word in one.binds],
-        classes=_helper_classes(script, name, scope),
+        classes={n: v for n, v in scope.items() if inspect.isclass(v) and _is_helper(n, name)},
         task=task,
         is_live=is_live,
     )

@@ -32,10 +32,11 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 from typing import NamedTuple
 
-from .. import __version__, kit
+from .. import __version__, kit, overlay
 from ..attention.problem import Problem
 from ..attention.recipes import ORDINARY
 from ..checking import Options, report_on
+from ..files import scratch_folder
 from ..messages import Message, UsageError
 from ..report import terminal
 from ..report.verdicts import Judgement, Report, opening_lines
@@ -43,6 +44,7 @@ from ..run import calling
 from ..run.building import PYTHON, language_of
 from ..run.outcome import Submission
 from ..run.verdicts import smallest_failure
+from ..source.neighbours import import_from
 from . import options
 from .options import help_text
 
@@ -86,7 +88,8 @@ def run(args: Namespace) -> int:
         submission = replace(
             submission, target=submission.target.resolve(), in_worker_program=form.is_program
         )
-        _debug(submission, _to_debug(report.judgement, is_chosen=bool(args.case)))
+        with scratch_folder() as scratch, overlay.shielded(str(scratch)), overlay.untraced():
+            _debug(submission, _to_debug(report.judgement, is_chosen=bool(args.case)))
     return 0 if report.accepted else 1
 
 
@@ -125,7 +128,7 @@ def _debug(submission: Submission, problem: Problem) -> None:
     """Call it in this process, where `breakpoint()` stops and a crash opens the debugger."""
     import pdb  # slow to import, and seldom needed
 
-    sys.path += map(str, submission.import_folders())
+    import_from(submission.import_folders())
     sys.dont_write_bytecode = True
     sys.breakpointhook = lambda *_: None  # not in the calls that work out its form
     loaded, loading = calling.load(submission)

@@ -1,4 +1,4 @@
-"""--watch: judging a file again whenever it, or a file that it imports, is saved.
+"""--watch: judging a file again whenever it, or a file that it imports or reads, is saved.
 
 Each run has a new worker, so nothing is kept from the last attempt. That worker is started ahead
 of the save, and imports the slow libraries while the user types.
@@ -6,6 +6,7 @@ of the save, and imports the slow libraries while the user types.
 
 from __future__ import annotations
 
+import os
 import re
 import time
 from collections.abc import Callable, Iterator
@@ -14,8 +15,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
+from .. import overlay
 from ..checking import Options, report_on
-from ..files import blaming
+from ..files import blaming, scratch_folder
 from ..messages import Message, UsageError
 from ..report import terminal
 from ..report.verdicts import Judgement, Report
@@ -38,8 +40,11 @@ def watch(
     on_report: Callable[[Report], object],
 ) -> NoReturn:
     stored, spare = options.stored_cases(), Spare()
-    with closing(spare):
+    with scratch_folder() as scratch, closing(spare):
+        log = scratch / "read.log"
+        os.environ[overlay.READ_LOG] = str(log)
         while True:
+            log.write_bytes(b"")
             texts = dict(_sources(submission))
             stamps = _stamps(list(texts))
             libraries = {name for text in texts.values() for name in HEAVY_IMPORT.findall(text)}
@@ -55,7 +60,7 @@ def watch(
                 terminal.aside(Message("error: {fault}", fault=error.text))
             waiting = Message("\nWatching {file}. Save it to be judged again; Ctrl-C ends this.")
             terminal.aside(waiting.filled(file=submission.target))
-            _wait_for_a_save(stamps)
+            _wait_for_a_save(submission.target, {**_logged(log), **stamps})
             terminal.aside(f"\n{time.strftime(' %H:%M:%S '):-^{terminal.WIDTH}}")
 
 
@@ -116,6 +121,18 @@ def _imported(text: str) -> Iterator[str]:
             yield from (f"{module}.py", f"{module}/__init__.py")
 
 
+def _logged(log: Path) -> dict[Path, object]:
+    """The stamps of the files that the run read. One that was saved meanwhile gets a stale one."""
+    entries = (line.split(b" ", 1) for line in reversed(log.read_bytes().splitlines()))
+    first_read = {Path(os.fsdecode(path)): int(changed) for changed, path in entries}
+    stamps = _stamps(list(first_read))
+    for file, changed in first_read.items():
+        with suppress(OSError):
+            if file.stat().st_mtime_ns != changed:
+                stamps[file] = "stale"
+    return stamps
+
+
 def _stamps(files: list[Path]) -> dict[Path, object]:
     """No file is opened: on Windows, that could make an editor's save fail."""
     stamps: dict[Path, object] = dict.fromkeys(files)
@@ -126,9 +143,9 @@ def _stamps(files: list[Path]) -> dict[Path, object]:
     return stamps
 
 
-def _wait_for_a_save(judged: dict[Path, object]) -> None:
+def _wait_for_a_save(submission: Path, judged: dict[Path, object]) -> None:
     """Until the files have changed and are at rest. An editor may take one away for a moment."""
-    submission, last = next(iter(judged)), judged
+    last = judged
     while True:
         time.sleep(POLL_SECONDS)
         now = _stamps(list(judged))

@@ -11,9 +11,9 @@ from ..attention.answer import Tolerance, model_key
 from ..attention.forward import Stage
 from ..attention.problem import NAMES, Problem
 from ..binding.form import Form
-from ..binding.guards import confined, untraced
 from ..binding.loading import Loaded
 from ..messages import Message, Text
+from ..overlay import sealed
 from ..run.crashes import UNINITIALISED
 from ..run.outcome import Outcome
 from .code import variable
@@ -31,14 +31,13 @@ class Task(NamedTuple):
     text: str  # the source, with the edits so far
     problems: Sequence[Problem]  # the first fails; a repair must pass the second, and break none
     tolerance: Tolerance
-    scratch: str  # the folder that edited code is confined to
     calls: float  # that the search may make
 
 
 def investigate(loaded: Loaded, task: Task) -> tuple[Evidence, Evidence | None, float] | None:
     """What the trace alone shows, what an edit that helps shows, and the calls that are left."""
     rerunner, is_edited = Rerunner(loaded), task.text != loaded.script.source.text
-    with confined(task.scratch if is_edited else None), untraced():
+    with sealed(is_edited):
         if not (trace := _trace(rerunner, task)):
             return None
     if unasked := unasked_feature(trace):
@@ -55,7 +54,7 @@ def investigate(loaded: Loaded, task: Task) -> tuple[Evidence, Evidence | None, 
     is_only_unfinished = is_empty and O not in trace.reached and not trace.noticed
     if task.calls <= 0 or is_only_unfinished:
         return traced, None, task.calls
-    with confined(task.scratch), untraced():
+    with sealed():
         search = Search(rerunner, trace, task.problems, task.tolerance, task.calls)
         repair = search.best()
         return traced, repair and _repaired(rerunner, trace, repair), search.calls

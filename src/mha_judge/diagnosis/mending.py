@@ -18,7 +18,6 @@ from ..attention.mistakes import Mistake
 from ..attention.problem import Problem
 from ..attention.recipes import ORDINARY, mild
 from ..binding.form import Form
-from ..files import scratch_folder
 from ..messages import Message
 from ..run.outcome import BaseRunner, Outcome, Verdict
 from ..run.supervisor import Runner
@@ -76,22 +75,16 @@ class Mending:
         self.text, self.rounds = self.source.text, list[Round]()
         self.proof: Message | None = None
         self._original, self._counterexamples = runner.submission, list[Problem]()
-        self._scratch, self._calls = "", float(CALLS)
+        self._calls = float(CALLS)
 
     def run(self) -> None:
         """It leaves the submission as it found it."""
         form, outcomes = self.subject.form, self.subject.outcomes
-        # The folder is made here, since a worker that is killed cleans nothing up.
-        with scratch_folder() as folder:
-            self._scratch = str(folder)
-            try:
-                if self._mend() and self.rounds and self._name_mistakes():
-                    self.proof = self._proof_on_large_cases()
-            except OutOfTime:  # an edit that breaks a limit is no repair
-                self.subject.seconds_left()
-            except BaseException:
-                self.runner.close()  # it may still be at work in the folder
-                raise
+        try:
+            if self._mend() and self.rounds and self._name_mistakes():
+                self.proof = self._proof_on_large_cases()
+        except OutOfTime:  # an edit that breaks a limit is no repair
+            self.subject.seconds_left()
         self.runner.switch(self._original)
         self.subject.form, self.subject.outcomes = form, outcomes
 
@@ -120,7 +113,7 @@ class Mending:
     def _load(self, text: str, keeps_form: bool = True) -> bool:
         """False if the text does not load, or would be judged on less, which is no repair."""
         edited = replace(self.source, text=text)
-        self.runner.switch(replace(self._original, source=edited, confined_to=self._scratch))
+        self.runner.switch(replace(self._original, source=edited, is_edited=True))
         before, form = self.subject.form, self.runner.form
         self.subject.form, self.subject.outcomes = form, {}
         is_less = {*form.lacks} - {*before.lacks} or {*before.features} - {*form.features}
@@ -139,7 +132,7 @@ class Mending:
         desirable = [form.fit(ORDINARY.adding(one)) for one in form.desirable]
         problems = [failing, second, ordinary, *others, *desirable, *self._counterexamples]
         for calls in (self._calls, 0) if is_small(failing) else ():  # an edit may kill the worker
-            task = Task(self.text, problems, self.subject.tolerance, self._scratch, calls)
+            task = Task(self.text, problems, self.subject.tolerance, calls)
             if found := self.runner.examine(self.subject.seconds_left(), investigate, task):
                 traced, edited, self._calls = found
                 is_ordinary = np.array_equal(failing.X, ordinary.X)

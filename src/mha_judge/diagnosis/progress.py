@@ -13,7 +13,7 @@ import numpy as np
 
 from ..attention.problem import Array
 from ..binding.call import numbers_of
-from ..binding.guards import untraced
+from ..overlay import untraced
 from . import fingerprints as known
 from .code import Change, Edit
 from .fingerprints import UNBIASED, Fingerprints, H, K, O, Q, Quantity, V, hides

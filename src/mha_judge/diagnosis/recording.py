@@ -27,7 +27,6 @@ import numpy as np
 from ..attention.answer import Key
 from ..attention.problem import Array, Problem
 from ..binding.call import numbers_of, reseed
-from ..binding.guards import traced_again
 from ..binding.loading import Loaded
 from ..run.outcome import PRINT_CAP, Outcome, Verdict
 from .code import Code, part
@@ -263,7 +262,7 @@ class Rerunner:
             warnings.simplefilter("ignore")
             reseed(seed)
             try:
-                with traced_again(), np.errstate(all="ignore"):
+                with np.errstate(all="ignore"):
                     loaded = self.loaded.redefined(codes)
                     *_, (answer, result, crash, _) = map(loaded.call, problems)
             except (Exception, TooLong) as error:  # after an edit, it may no longer fit its binding

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import tracemalloc
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
@@ -15,13 +15,16 @@ from ..binding.guards import RanAway
 from ..binding.loading import Crashed, Loaded, load_file, load_object, submissions_fault
 from ..binding.program import load_program
 from ..messages import Message, lines
+from ..source.lazy import OwnWork
 from ..source.text import Declined, NotLoaded, Source, Unlawful
 from .crashes import EmptyInput, outcome_of
 from .outcome import Outcome, Submission, Verdict
 
 
 def load(
-    submission: Submission, trying: Callable[[], object] = lambda: None
+    submission: Submission,
+    trying: Callable[[], object] = lambda: None,
+    own_work: OwnWork = nullcontext,
 ) -> tuple[Loaded | None, Outcome]:
     """`trying` runs when a file's definitions have, before the calls that work out its form."""
     source = Source(Path() if submission.is_live else submission.target, "")
@@ -34,7 +37,7 @@ def load(
                 if submission.in_worker_program:
                     loaded = load_program(source, submission.input_format, submission.task)
             if not submission.in_worker_program:
-                loaded = load_file(source, submission.entry, submission.task, trying)
+                loaded = load_file(source, submission.entry, submission.task, trying, own_work)
     except RanAway:
         return None, Outcome(Verdict.TLE, Message("it was still running after millions of steps"))
     except Unlawful as breach:

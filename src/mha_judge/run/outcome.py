@@ -65,7 +65,7 @@ class Submission:
     import_from: Sequence[Path] | None = None  # in place of its own folder and the current one
     source: Source | None = None  # in place of what the file holds, as for a repair
     in_worker_program: bool = False  # run it whole as a Python program, but within the worker
-    confined_to: str | None = None  # the only folder that it may write in, once it is edited
+    is_edited: bool = False  # by the judge, in search of a repair
 
     def __post_init__(self) -> None:
         if self.target is None and self.run is None:

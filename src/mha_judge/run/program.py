@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .. import kit
+from .. import kit, overlay
 from ..attention.problem import Problem
 from ..attention.recipes import transparent
 from ..binding import streams
@@ -97,8 +97,7 @@ class ProgramRunner(BaseRunner):
         self._command = built.command(self.limits)
         self._environment.update(temporary_files_in(built.folder))
         if self.language is PYTHON:  # the copy that runs must find the file's neighbours
-            places = [*map(str, built.own), os.environ.get("PYTHONPATH")]
-            self._environment["PYTHONPATH"] = os.pathsep.join(filter(None, places))
+            self._environment.update(overlay.environment(str(built.folder), *map(str, built.own)))
             if HEAVY_IMPORT.search(self.submission.read().text):
                 self._startup_seconds = LOAD_SECONDS
         return None

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import is_dataclass, replace
 from enum import Enum
 from math import ceil
@@ -19,6 +19,7 @@ from typing import IO, Any, cast
 
 from .. import kit
 from ..attention.problem import Problem
+from ..files import scratch_folder, temporary_files_in
 from ..messages import Message, UsageError, lines
 from .outcome import PRINT_CAP, BaseRunner, Limits, Outcome, Submission, Verdict
 from .system import POLL_SECONDS, Child, Stopwatch
@@ -63,13 +64,18 @@ class WorkerProcess:
     def __init__(self, threads: int) -> None:
         # A file, not a pipe: a flood never blocks, and all of it is there when the reply comes.
         self._printed = TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        folder = os.getcwd()  # if that is gone, the fault is not the submission's
+        # It is made here, since a worker that is killed cleans nothing up.
+        self._cleanup = ExitStack()
+        scratch = self._cleanup.enter_context(scratch_folder())
+        settings = {**kit.blas_threads(threads), **temporary_files_in(scratch), **ENVIRONMENT}
         self.child = Child(
-            [sys.executable, "-u", "-c", LAUNCH, str(kit.PACKAGE.parent)],
+            [sys.executable, "-u", "-c", LAUNCH, str(kit.PACKAGE.parent), str(scratch)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._printed,
-            cwd=os.getcwd(),  # if that folder is gone, the fault is not the submission's
-            env={**os.environ, **kit.blas_threads(threads), **ENVIRONMENT},
+            cwd=folder,
+            env={**os.environ, **settings},
         )
         self._requests = cast(IO[bytes], self.child.stdin)
         # Not SimpleQueue, whose `get` can overlook its timeout on older Pythons.
@@ -106,6 +112,7 @@ class WorkerProcess:
     def close(self) -> None:
         self.child.close()
         self._printed.close()
+        self._cleanup.close()
 
 
 class Runner(BaseRunner):

@@ -14,8 +14,8 @@ import pickle
 import signal
 import sys
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from enum import Enum
 from importlib import import_module
@@ -27,10 +27,11 @@ from typing import Any, BinaryIO, NamedTuple, Union
 
 import numpy as np
 
+from .. import overlay
 from ..attention.problem import Problem
-from ..binding.guards import confined
 from ..binding.loading import Loaded
 from ..messages import JudgeError, Text, UsageError
+from ..source.neighbours import import_from
 from . import calling
 from .crashes import EmptyInput
 from .outcome import Outcome, Submission
@@ -91,7 +92,7 @@ class Phases:
         self._announce, self._thread = announce, threading.get_ident()
         self._doing = Doing.PREPARING
         self.own_folders: Sequence[str] = ()  # a module from these is the submission's own work
-        self.import_seconds = self._library_mib = 0.0
+        self.free_seconds = self._library_mib = 0.0
         # Both `import` and import_module come here.
         machinery = vars(sys.modules["importlib._bootstrap"])
         self._find_and_load, machinery["_find_and_load"] = machinery["_find_and_load"], self._import
@@ -101,6 +102,22 @@ class Phases:
     def begin(self, doing: Doing) -> None:
         self._doing = doing
         self._announce(Phase(doing, own_peak_mib() or 0.0, self._library_mib))
+
+    @contextmanager
+    def own_work(self) -> Iterator[None]:
+        """For reading the user's files, which may happen as late as within a call."""
+        interrupted, start = self._doing, perf_counter()
+        if interrupted is Doing.PREPARING or threading.get_ident() != self._thread:
+            yield
+            return
+        self.begin(Doing.PREPARING)
+        free_before = self.free_seconds
+        try:
+            with overlay.untraced():
+                yield
+        finally:
+            self.begin(interrupted)
+            self.free_seconds = free_before + perf_counter() - start
 
     def _import(self, module: str, *rest: Any) -> Any:
         interrupted = self._doing
@@ -116,7 +133,7 @@ class Phases:
             sys.dont_write_bytecode = True
             self._library_mib += (own_peak_mib() or 0.0) - before
             self.begin(interrupted)
-            self.import_seconds += perf_counter() - start
+            self.free_seconds += perf_counter() - start
 
     def _is_library(self, module: str) -> bool:
         installed = [folder for folder in sys.path if folder not in self.own_folders]
@@ -127,7 +144,7 @@ class Worker:
     def __init__(self, replies: BinaryIO) -> None:
         self.replies, self.pid = replies, os.getpid()
         self.loaded: Loaded | None = None
-        self.confined_to: str | None = None
+        self.is_edited = False
         self.phases = Phases(self.send)
 
     def send(self, event: Phase | Reply) -> None:
@@ -140,9 +157,9 @@ class Worker:
     def serve(self, request: Request) -> Reply:
         reset_own_peak()
         if isinstance(request, Submission):
-            self.confined_to = request.confined_to
+            self.is_edited = request.is_edited
         try:
-            with confined(self.confined_to):
+            with overlay.sealed(self.is_edited), overlay.untraced():
                 if isinstance(request, Submission):
                     return Reply(self.load(request))
                 assert self.loaded
@@ -157,12 +174,15 @@ class Worker:
 
     def load(self, submission: Submission) -> Outcome:
         sys.argv = [str(submission.target)]
-        self.phases.own_folders = folders = list(map(str, submission.import_folders()))
-        sys.path += [str(FOR_CHILDREN), *folders]  # last, so that a stray random.py hides nothing
-        os.environ["MHA_JUDGE_SUBMISSION"] = json.dumps([sys.argv[0], submission.entry])
+        sys.path.append(str(FOR_CHILDREN))
+        self.phases.own_folders = import_from(submission.import_folders(), self.phases.own_work)
+        for_children = [sys.argv[0], submission.entry, self.phases.own_folders]
+        os.environ["MHA_JUDGE_SUBMISSION"] = json.dumps(for_children)
         os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
         self.phases.begin(Doing.LOADING)
-        self.loaded, outcome = calling.load(submission, lambda: self.phases.begin(Doing.TRYING))
+        self.loaded, outcome = calling.load(
+            submission, lambda: self.phases.begin(Doing.TRYING), self.phases.own_work
+        )
         return replace(outcome, memory_mib=own_peak_mib())
 
     def call(self, loaded: Loaded, request: Call) -> Outcome:
@@ -177,7 +197,7 @@ class Worker:
             started=lambda: self.phases.begin(Doing.RUNNING),
             peak_mib=own_peak_mib,
             trace=request.trace,
-            clock=lambda: perf_counter() - self.phases.import_seconds,
+            clock=lambda: perf_counter() - self.phases.free_seconds,
         )
 
 
@@ -206,12 +226,19 @@ def main() -> None:
     requests: SimpleQueue[Request | Preload] = SimpleQueue()
     threading.Thread(target=_receive, args=(incoming, requests), daemon=True).start()
     np.ones((64, 64)) @ np.ones((64, 64))  # BLAS sets itself up at its first product
-    worker = Worker(replies)
+    scratch = sys.argv[2]
+    os.environ.update(overlay.environment(scratch))  # for the processes that a submission starts
+    with overlay.shielded(scratch):
+        _serve(Worker(replies), requests)
+
+
+def _serve(worker: Worker, requests: SimpleQueue[Request | Preload]) -> None:
     while True:
         if not isinstance(request := requests.get(), Preload):
             worker.send(worker.serve(request))
             continue
         for module in request.modules:
-            with suppress(Exception):  # the submission's own import will show why
+            # If it fails, the submission's own import will show why.
+            with suppress(Exception), overlay.untraced():
                 import_module(module)
         gc.freeze()  # or a collection would walk all of PyTorch while the user waits

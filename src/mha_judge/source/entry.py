@@ -7,8 +7,10 @@ import re
 
 from ..messages import Joined, Message
 from . import names
+from .graph import reachable, reached_by_another, reversed_edges
 from .names import Role, Weight
-from .script import DEFINITIONS, Script, Statement
+from .script import Script
+from .statement import DEFINITIONS, Statement
 from .text import Declined
 
 METHOD = "multi_head_attention"
@@ -48,23 +50,24 @@ def candidates(script: Script) -> list[str]:
     """The likeliest entries: multi-head before single-head, and outer before inner."""
     every = {s.node.name: s for s in script.statements if isinstance(s.node, DEFINITIONS)}
     main = {name: s for name, s in every.items() if not names.HELPER.search(name)}
-    uses = {name: {n for s in script.needed(name) for n in s.binds} - {name} for name in every}
-
-    def attends(name: str) -> bool:
-        return any(map(ATTENDS.search, script.declared(name)))
+    uses = _uses(script)
+    used_by = reversed_edges(uses)
+    attend = [s for s in script.statements if any(map(ATTENDS.search, s.declared))]
+    attending = reachable({name for s in attend for name in s.binds | s.assigns_into}, used_by)
 
     def has_heads(name: str) -> bool:
         bases = [ast.unparse(base) for base in getattr(every[name].node, "bases", [])]
-        return any(_has_heads(every[one]) for one in (name, *bases) if one in every)
+        return any(_has_heads(every[kind]) for kind in (name, *bases) if kind in every)
 
     def unwrapped(pool: list[str], inner: list[str]) -> list[str]:
         """A block that wraps attention adds to it: norms, a residual, an MLP."""
-        return [name for name in pool if not (WRAPPER.search(name) and uses[name] & {*inner})]
+        outer = reached_by_another(inner, used_by)
+        return [name for name in pool if not (WRAPPER.search(name) and name in outer)]
 
     named = [name for name in main if names.ATTENTION.search(name) and _takes_input(main[name])]
     multi = [name for name in named if names.MULTI_HEAD.search(name) or has_heads(name)]
-    headed = [name for name in main if _has_heads(main[name]) and attends(name)]
-    keyed = [name for name in every if _has_keys(every[name].parameters) and attends(name)]
+    headed = [name for name in main if name in attending and _has_heads(main[name])]
+    keyed = [name for name in every if name in attending and _has_keys(every[name].parameters)]
     pool = (
         unwrapped(multi, multi)
         or unwrapped(headed, named + headed)
@@ -74,7 +77,17 @@ def candidates(script: Script) -> list[str]:
         or [name for name in main if name == "Solution"]
     )
     pool = [name for name in pool if not VARIANT.search(name)] or pool
-    return [name for name in pool if not any(name in uses[outer] for outer in pool)] or pool
+    inner = reached_by_another(pool, uses)
+    return [name for name in pool if name not in inner] or pool
+
+
+def _uses(script: Script) -> dict[str, set[str]]:
+    """For each name, those that it is made from, in the file and in all the modules it writes."""
+    uses: dict[str, set[str]] = {}
+    for module in {"", *script.source.modules}:
+        for name, read in script.needs(module).uses.items():
+            uses.setdefault(name, set()).update(read)
+    return uses
 
 
 def choose(script: Script) -> str:

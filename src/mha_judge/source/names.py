@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from enum import Enum, auto
+from functools import cache
 from typing import NamedTuple, Union
 
 
@@ -113,6 +114,7 @@ HELPER = re.compile(
 )
 
 
+@cache
 def roles(name: str) -> list[Part]:
     """The parts that a name suggests."""
     plain = _plain(name)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from io import BytesIO, TextIOWrapper
 from pathlib import Path
 from tokenize import detect_encoding
@@ -56,7 +57,7 @@ class Source:
     blocks: Sequence[tuple[int, int]] = ()  # a notebook's cells, as slices of the lines
     modules: Sequence[str] = ()  # for each block, the module that %%writefile makes of it, or ""
 
-    @property
+    @cached_property
     def lines(self) -> list[str]:
         return self.text.split("\n")  # splitlines() would also cut at a form feed
 

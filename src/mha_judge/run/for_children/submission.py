@@ -8,7 +8,9 @@ import os
 from pathlib import Path
 
 from mha_judge.binding.loading import define
+from mha_judge.source.neighbours import import_from
 from mha_judge.source.text import read_source
 
-path, entry = json.loads(os.environ["MHA_JUDGE_SUBMISSION"])
+path, entry, folders = json.loads(os.environ["MHA_JUDGE_SUBMISSION"])
+import_from(list(map(Path, folders)))
 define(read_source(Path(path)), entry)  # it takes this module's place in sys.modules

@@ -1,0 +1,61 @@
+"""Importing the user's other files with the same care as the submission: see `lazy.py`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import nullcontext
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from pathlib import Path
+from types import ModuleType
+
+from .. import overlay
+from ..origins import is_users_file
+from .lazy import OwnWork, make_lazy
+from .script import Script
+from .text import read_source
+
+
+def import_from(folders: Sequence[Path], own_work: OwnWork = nullcontext) -> list[str]:
+    """Let imports find the user's files in these folders, whose real paths it returns."""
+    own = [overlay.real_path(folder) for folder in folders]
+    if not any(isinstance(finder, Finder) for finder in sys.meta_path):
+        installed = [folder for folder in sys.path if folder not in own]
+        sys.meta_path.insert(sys.meta_path.index(PathFinder), Finder(installed, own, own_work))
+    sys.path += own  # last, so that a stray random.py hides nothing
+    return own
+
+
+class Finder:
+    """As Python's own, but by real paths, since the current folder is the overlay's."""
+
+    def __init__(self, installed: list[str], own: list[str], own_work: OwnWork) -> None:
+        self._installed, self._own, self._own_work = installed, own, own_work
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        folders = [overlay.real_path(folder) for folder in (sys.path if path is None else path)]
+        spec = PathFinder.find_spec(name, folders, target)
+        if not (spec and spec.origin and is_users_file(spec.origin)):
+            return spec
+        # A package's __init__.py is there to be imported, and may put another module in its place.
+        is_script = spec.origin.endswith(".py") and spec.submodule_search_locations is None
+        if is_script and not self._is_installed(name, spec.origin):
+            spec.loader = _LazyLoader(name, spec.origin, self._own_work)
+        return spec
+
+    def _is_installed(self, name: str, file: str) -> bool:
+        """Whether it is a library's after all, in a folder such as one of PYTHONPATH's."""
+        return os.fspath(Path(file).parents[name.count(".")]) in self._installed
+
+
+class _LazyLoader(SourceFileLoader):
+    def __init__(self, name: str, file: str, own_work: OwnWork) -> None:
+        super().__init__(name, file)
+        self._own_work = own_work
+
+    def exec_module(self, module: ModuleType) -> None:
+        with self._own_work():
+            make_lazy(module, Script(read_source(Path(self.path))), own_work=self._own_work)
