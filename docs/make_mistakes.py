@@ -8,9 +8,10 @@ sys.path.insert(0, str(PAGE.parents[1] / "src"))
 
 from mha_judge import kit  # noqa: E402
 from mha_judge.attention.answer import Key, model_key  # noqa: E402
-from mha_judge.attention.mistakes import Mistake, output_with  # noqa: E402
+from mha_judge.attention.forward import evaluate  # noqa: E402
+from mha_judge.attention.mistakes import Mistake, steps_with  # noqa: E402
 from mha_judge.attention.problem import Problem, terms  # noqa: E402
-from mha_judge.binding.form import Form  # noqa: E402
+from mha_judge.calling.form import Form  # noqa: E402
 from mha_judge.cases.reading import load_cases  # noqa: E402
 from mha_judge.report.language import text  # noqa: E402
 from mha_judge.variants import CATALOGUE, FEATURES  # noqa: E402
@@ -37,7 +38,7 @@ Nor is an inverted mask argument: `True` may mean hidden or visible, if it is ke
 
 def catches(inputs: Problem, key: Key, mistake: Mistake) -> bool:
     try:
-        got = output_with(inputs, mistake)
+        got = evaluate(inputs, steps_with(inputs, mistake)).O
     except (IndexError, ValueError):
         return True
     return got.shape != inputs.X.shape or bool(key.fault(got))

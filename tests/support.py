@@ -136,11 +136,12 @@ def small_cases():
     return Options(group=SMALL_GROUPS).stored_cases()
 
 
-def judged(submission, **keywords):
-    """The report on the small cases, whose answers are computed once for all tests."""
-    from mha_judge import check
+def judged(submission, cases=None, **keywords):
+    """The report on these cases or the small ones, whose answers are computed only once."""
+    from mha_judge.checking import Options, report_on
 
-    return check(submission, prepared=small_cases(), **keywords)
+    options = Options.of(keywords)
+    return report_on(options.submission(submission), options, cases or small_cases())
 
 
 def marked_lines(path):

@@ -14,15 +14,14 @@ import numpy as np
 import pytest
 
 from mha_judge import check, overlay
-from mha_judge.attention.recipes import mild
-from mha_judge.binding import guards
-from mha_judge.binding.loading import load_file
-from mha_judge.diagnosis.candidates import Candidates
-from mha_judge.diagnosis.fingerprints import Fingerprints
-from mha_judge.diagnosis.recording import Rerunner
-from mha_judge.diagnosis.trace import Trace
-from mha_judge.source.text import read_source
-from mha_judge.variants.variant import Task
+from mha_judge.attention.recipes import random_problem
+from mha_judge.calling.budget import Budget
+from mha_judge.diagnosis.repair.candidates import Candidates
+from mha_judge.diagnosis.tracing.fingerprints import Fingerprints
+from mha_judge.diagnosis.tracing.rerun import Rerunner
+from mha_judge.diagnosis.tracing.trace import Trace
+from mha_judge.run import running
+from mha_judge.run.outcome import Submission
 from support import JUDGE, ROOT, files, mended, run, write
 
 slow, torch = pytest.mark.slow, pytest.mark.torch
@@ -97,8 +96,9 @@ def with_bystanders(name, mistake):
 
 
 def edited_texts(path):
-    rerunner = Rerunner(load_file(read_source(path), None, Task()))
-    a = rerunner.loaded.binding.form.fit(mild(5, 6, 2))
+    loaded, _ = running.load(Submission(path))
+    rerunner = Rerunner(loaded)
+    a = rerunner.loaded.binding.form.fit(random_problem(5, 6, 2))
     trace = Trace(*rerunner.record(rerunner.source.text, a), Fingerprints(a))
     return rerunner, a, [edit.applied(trace.code) for edit in Candidates(trace).ranked()]
 
@@ -234,7 +234,7 @@ def test_a_guess_that_never_ends_is_dropped():
 
 
 def test_live_code_that_never_ends_gets_a_verdict(monkeypatch):
-    monkeypatch.setattr("mha_judge.binding.search.LONG", guards.Budget(200_000, 5))
+    monkeypatch.setattr("mha_judge.inference.infer.LONG", Budget(200_000, 5))
 
     def attention(Q, K, V):
         while len(Q):

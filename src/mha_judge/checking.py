@@ -14,17 +14,18 @@ from typing import Any, Union
 
 from . import kit
 from .attention.answer import Tolerance
-from .binding.form import ARGUMENTS_OF, Form
-from .binding.loading import is_submission
-from .binding.streams import ARRAYS, InputFormat
+from .calling.form import ARGUMENTS_OF, Form
+from .calling.loading import is_submission
+from .calling.streams import ARRAYS, InputFormat
 from .cases.case import FORM_GROUP, Case
 from .cases.reading import load_cases
 from .diagnosis.finding import Finding
 from .files import blaming
+from .judgement import Judgement
 from .messages import Joined, JudgeError, Message, UsageError
 from .report import terminal
 from .report.language import speaking
-from .report.verdicts import Judgement, Report
+from .report.verdicts import Report
 from .run.opening import open_runner
 from .run.outcome import BaseRunner, Limits, Submission, Verdict
 from .run.supervisor import WorkerProcess
@@ -61,8 +62,6 @@ def check(
     verbose: bool = False,
     progress: bool = False,
     lang: str | None = None,
-    import_from: Sequence[Path] | None = None,
-    prepared: Sequence[Case] = (),
 ) -> Report:
     """Judge a file, a class, a function or a built layer, and say why if it is wrong.
 
@@ -80,14 +79,11 @@ def check(
 
     A file runs in another process, under the limits. Anything else runs in yours, without them.
     A faulty call or case file raises `UsageError`; a faulty submission never raises.
-
-    `import_from` replaces the file's folder and the current one as the places to import from.
-    `prepared` holds cases that are read already.
     """
     keywords = dict(locals())
     with speaking(lang):
         options = Options.of(keywords)
-        return report_on(options.submission(_target(submission), import_from), options, prepared)
+        return report_on(options.submission(_target(submission)), options)
 
 
 @dataclass(frozen=True)
@@ -117,7 +113,7 @@ class Options:
     @classmethod
     def of(cls, given: dict[str, Any]) -> Options:
         """The options among these values. One that may repeat may also be given alone."""
-        values = {one.name: given[one.name] for one in fields(cls) if one.name in given}
+        values = {field.name: given[field.name] for field in fields(cls) if field.name in given}
         for name in values.keys() & {"require", "cases", "case", "group"}:
             is_one = isinstance(values[name], (str, os.PathLike))
             values[name] = [values[name]] if is_one else list(values[name] or ())
@@ -168,12 +164,12 @@ class Options:
         has_folder = not self.cases or any(map(os.path.isdir, self.cases))
         if FORM_GROUP in self.group or (has_folder and not (self.case or self.group)):
             return form.cases()
-        patterns = [one for one in self.case if one.startswith(f"{FORM_GROUP}/")]
+        patterns = [name for name in self.case if name.startswith(f"{FORM_GROUP}/")]
         cases = form.cases() if self.case else []
-        for pattern in patterns if cases else []:
-            if not any(fnmatchcase(one.name, pattern) for one in cases):
+        for pattern in patterns:
+            if cases and not any(fnmatchcase(case.name, pattern) for case in cases):
                 raise UsageError("no case of this submission matches {name}", name=pattern)
-        return [one for one in cases if any(fnmatchcase(one.name, p) for p in self.case)]
+        return [case for case in cases if any(fnmatchcase(case.name, p) for p in self.case)]
 
     def command(self, target: Path | None) -> str:
         """The line that judges the target again with these options."""
@@ -225,7 +221,9 @@ def report_on(
     rerun = ""
     if not submission.is_live and (failure := smallest_failure(results)):
         is_one_of_many = len(cases) > 1 or options.case or options.group
-        if is_one_of_many and not any(one.stage == "state" for one in findings):  # or it would pass
+        if is_one_of_many and not any(
+            found.stage == "state" for found in findings
+        ):  # or it would pass
             options = replace(options, case=[failure.case.name], group=[])
         rerun = options.command(submission.target)
     return Report.of(replace(judgement, findings=findings), rerun, options.verbose)

@@ -35,14 +35,17 @@ def read_capped(stream: BinaryIO) -> bytes:
 
 
 def read_text(stream: BinaryIO) -> str:
-    """The stream as text, decoded as `json.loads` would: UTF-8 or UTF-16."""
-    data = read_capped(stream)
-    return data.decode(json.detect_encoding(data), "surrogatepass")
+    return decoded(read_capped(stream), errors="surrogatepass")
+
+
+def decoded(data: bytes, encoding: str | None = None, errors: str = "replace") -> str:
+    """Users' bytes as text: in the encoding that they declare, or else as `json.loads` would."""
+    return data.decode(encoding or json.detect_encoding(data), errors)
 
 
 def reason_for(error: OSError) -> Text:
-    said = error.strerror or str(error)
-    return COMMON_REASONS.get(said, said)
+    reason = error.strerror or str(error)
+    return COMMON_REASONS.get(reason, reason)
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from support import small_cases
 def test_the_model_agrees_with_the_reference():
     for case in small_cases():
         want, key = reference_answer(case.problem)[0], model_key(case.problem)
-        for got in (key.want, forward.trace(case.problem).O):
+        for got in (key.want, forward.evaluate(case.problem).O):
             assert (np.abs(got - want) <= 1e-9 + 16 * key.bound).all(), case.name
 
 

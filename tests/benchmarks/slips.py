@@ -1,4 +1,8 @@
-"""How often the judge names the line of a slip, several slips or a whole mistake, and repairs."""
+"""How often the judge names the line of a slip, several slips or a whole mistake, and repairs.
+
+Beside it, right/ holds attempts in NumPy and PyTorch, and wrong/ the same with one mistake each,
+marked `# FAULT`. They are model-written and model-labelled.
+"""
 
 import ast
 import json
@@ -108,10 +112,16 @@ def slips(source, count, random):
         yield chosen
 
 
+def own_flags(text):
+    """Those that a line such as `# FLAGS: --causal` asks for."""
+    return " ".join(re.findall("# FLAGS: (.*)", text)).split()
+
+
 def judge(lines, *flags):
     """The report on a text, and the seconds taken. Pure Python is too slow for the large cases."""
     attempt.write_text(text := "\n".join(lines), "utf-8")
-    words = [*JUDGE, attempt, "--json", *flags, *([] if re.search("numpy|torch", text) else SMALL)]
+    flags = *flags, *own_flags(text), *([] if re.search("numpy|torch", text) else SMALL)
+    words = [*JUDGE, attempt, "--json", *flags]
     start, done = perf_counter(), subprocess.run(words, capture_output=True)
     return {"verdict": "no verdict"} | json.loads(done.stdout or "{}"), perf_counter() - start
 
@@ -130,6 +140,7 @@ def score(label, lines, faulty):
     for first in sorted(fixes, reverse=True):
         lines = [*lines[: first - 1], fixes[first]["text"], *lines[fixes[first]["end_line"] :]]
     stress = [*JUDGE, "stress", attempt, "--inputs=200", "--seed=7919"]  # not the judge's own seed
+    stress += own_flags("\n".join(lines))
     passes = fixes and judge(lines)[0]["verdict"] == "AC"
     holds = passes and subprocess.run(stress, capture_output=True).returncode == 0
     results.append("repaired" if holds else "false repair" if fixes else "no repair")

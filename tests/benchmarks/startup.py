@@ -26,7 +26,7 @@ def seconds(*words):
 
 with TemporaryDirectory() as folder:
     for seed in range(CASES):
-        inputs = recipes.mild(T=1 + seed % 8, d_model=8, h=2, seed=seed)
+        inputs = recipes.random_problem(T=1 + seed % 8, d_model=8, h=2, seed=seed)
         text = case_text("", inputs, reference_answer(inputs)[0])
         Path(folder, f"{seed}.json").write_text(text)
     judge = kit.ROOT / "judge.py"

@@ -15,7 +15,7 @@ from mha_judge import kit
 from mha_judge.attention import forward
 from mha_judge.attention.answer import model_key
 from mha_judge.attention.problem import Problem
-from mha_judge.attention.recipes import mild
+from mha_judge.attention.recipes import random_problem
 from mha_judge.cases import bundled
 from mha_judge.cases.case import GROUPS, cautions
 from mha_judge.cases.drawn import Random, draw_inputs, draw_shape
@@ -130,7 +130,7 @@ def keyed(request):
 
 
 def rejects(keyed, steps):
-    return any(key.fault(forward.trace(a, steps).O) for a, key in keyed)
+    return any(key.fault(forward.evaluate(a, steps).O) for a, key in keyed)
 
 
 def rejects_file(keyed, path):
@@ -171,7 +171,7 @@ def test_every_case_is_legal_and_judgeable(keyed):
 
 
 def test_every_mistake_is_caught(keyed):
-    plain = mild(3, 4, 2)
+    plain = random_problem(3, 4, 2)
     for mistake in CATALOGUE:
         if mistake.when(plain):  # the rest need a form's own cases
             assert any(make_mistakes.catches(a, key, mistake) for a, key in keyed), mistake.name

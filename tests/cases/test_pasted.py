@@ -10,7 +10,7 @@ import pytest
 
 from mha_judge import files
 from mha_judge.attention.answer import best_key
-from mha_judge.attention.recipes import mild
+from mha_judge.attention.recipes import random_problem
 from mha_judge.cases import pasted_rows, pasted_text
 from mha_judge.cases.pasted import read_pasted
 from mha_judge.cases.reading import load_cases
@@ -119,7 +119,7 @@ def test_rows_of_numbers_with_their_answer(text):
 
 @pytest.mark.parametrize("shape", [(1, 1, 1), (3, 1, 1), (1, 3, 3), (4, 3, 1), (40, 16, 4)])
 def test_what_is_exported_is_read_back(shape):
-    inputs = mild(*shape)
+    inputs = random_problem(*shape)
     alone, answer = read_pasted(input_text(inputs)), best_key(inputs).want
     assert (alone.problem.as_lists(), alone.answer) == (inputs.as_lists(), None)
     for heading in ("", "Output\n"):

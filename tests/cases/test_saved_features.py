@@ -9,7 +9,7 @@ import json
 import numpy as np
 import pytest
 
-from mha_judge.attention.recipes import mild
+from mha_judge.attention.recipes import random_problem
 from mha_judge.cases.reading import load_cases
 from mha_judge.cases.writing import case_text
 from mha_judge.variants import FEATURES
@@ -54,7 +54,7 @@ def test_one_feature_is_saved_as_the_first_release_saved_it(offer):
 
 def test_several_features_are_saved_as_version_2_and_open_again():
     offers = ["more_keys", "mask", "padding"]
-    problem = mild(3, 4, 2).adding(*(FEATURES[name] for name in offers))
+    problem = random_problem(3, 4, 2).adding(*(FEATURES[name] for name in offers))
     text = case_text("", problem, np.zeros((3, 4)))
     saved, [case] = json.loads(text), load_cases(write("case.json", text))
     assert (saved["version"], saved["offer"]) == (2, "more_keys+mask+padding")

@@ -80,7 +80,7 @@ def test_threads_reach_the_submission(few_rivals):
 
 @pytest.mark.parametrize("scores, size", [("mild", 1), ("sharp", 30)])
 def test_scores_have_the_stated_size(scores, size):
-    assert 0.7 < np.std(forward.trace(Cell(64, 64, 4, scores).draw(0)).scores) / size < 1.4
+    assert 0.7 < np.std(forward.evaluate(Cell(64, 64, 4, scores).draw(0)).scores) / size < 1.4
 
 
 def test_the_table_groups_by_shape_and_marks_only_rough_times(capsys):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from mha_judge.attention.answer import best_key
-from mha_judge.attention.recipes import Recipe, mild
+from mha_judge.attention.recipes import Recipe, random_problem
 from mha_judge.commands import export
 from mha_judge.commands.export import as_program
 from mha_judge.commands.export.input_validator import is_valid
@@ -58,8 +58,8 @@ def test_a_wrong_program_has_one_mistake_and_does_not_crash(path):
         with np.errstate(all="ignore"):
             return not best_key(inputs).fault(np.array(method(*inputs.as_lists().values())))
 
-    assert is_right(mild(3, 4, 1))
-    assert not (is_right(mild(3, 4, 2)) and is_right(Recipe(0, 3, 4, 2).draw()))
+    assert is_right(random_problem(3, 4, 1))
+    assert not (is_right(random_problem(3, 4, 2)) and is_right(Recipe(0, 3, 4, 2).draw()))
 
 
 @pytest.mark.parametrize(

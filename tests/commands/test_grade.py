@@ -23,8 +23,9 @@ from mha_judge.commands.grade.folder import survey
 from mha_judge.commands.grade.row import Row, judged
 from mha_judge.commands.grade.summary import Sheet, csv_bytes, grades_json, grades_lines
 from mha_judge.diagnosis.finding import Excerpt, Finding
+from mha_judge.judgement import Judgement
 from mha_judge.messages import UsageError
-from mha_judge.report.verdicts import Judgement, Report
+from mha_judge.report.verdicts import Report
 from mha_judge.source.text import Place
 from support import JUDGE, ROOT, TEXTBOOK, attempt, noting, run, run_here, write, write_case, wrong
 
@@ -148,16 +149,16 @@ def test_the_tally_counts_known_mistakes_and_else_stages(monkeypatch):
     monkeypatch.setattr("mha_judge.diagnosis.diagnose.diagnose", lambda *_, **__: [])
     failed = check(lambda Q, K, V: V, group="sample").judgement.results
     unscaled = Finding(
-        "scores",
+        ["scores"],
         ["scale."],
         "scale_missing",
-        Excerpt(Place("a.py", line=3, cell=2), "S = Q", (4, 5)),
+        excerpt=Excerpt(Place("a.py", line=3, cell=2), "S = Q", (4, 5)),
     )
     rows = []
     for findings in (
-        [Finding("merge", ["join."]), unscaled],
+        [Finding(["merge"], ["join."]), unscaled],
         [unscaled],
-        [Finding("unknown", ["?"])],
+        [Finding(["unknown"], ["?"])],
     ):
         report = Report.of(Judgement(None, failed, findings, 1))
         monkeypatch.setattr(row_module, "report_on", lambda *_, report=report, **__: report)
@@ -212,14 +213,15 @@ def test_prepared_cases_are_not_read_or_solved_again(monkeypatch):
     prepared[0].key()
     monkeypatch.setattr(checking, "load_cases", None)
     monkeypatch.setattr(case_module, "best_key", None)
-    assert check(TEXTBOOK, prepared=prepared).accepted
+    assert checking.report_on(SAMPLE.submission(TEXTBOOK), SAMPLE, prepared).accepted
 
 
 def test_import_from_replaces_the_folders_that_a_file_imports_from():
     write("beside.py", ""), write("elsewhere/afar.py", "")
-    how = {"group": "sample", "import_from": [Path("elsewhere").resolve()]}
-    assert check(attempt(top="import afar"), **how).accepted
-    report = check(attempt(top="import beside"), **how)
+    submission = SAMPLE.submission(attempt(top="import afar"), [Path("elsewhere").resolve()])
+    assert checking.report_on(submission, SAMPLE).accepted
+    attempt(top="import beside")
+    report = checking.report_on(submission, SAMPLE)
     assert report.verdict == "CE" and "No module named 'beside'" in report
 
 
@@ -313,7 +315,7 @@ def test_an_interrupt_keeps_the_rows_and_leaves_nothing_behind(ending):
 @posix
 @pytest.mark.slow
 def test_a_grader_that_is_killed_leaves_no_scratch_folder():
-    write("subs/a.py", f"import os\ninput()\n{killing_its_grader()}")
+    write("subs/a.py", f"import os\ninput()\n{noting()}\n{killing_its_grader()}")
     Path("temporary").mkdir()
     assert run("grade", "subs", *QUICK, env={"TMPDIR": os.path.abspath("temporary")}).returncode
     assert os.listdir("temporary") == []

@@ -8,25 +8,30 @@ import pytest
 
 from mha_judge.attention.recipes import ORDINARY
 from mha_judge.diagnosis.composing import composed
-from mha_judge.diagnosis.finding import Evidence, Finding
-from mha_judge.diagnosis.mending import Round
+from mha_judge.diagnosis.finding import Basis, Excerpt, Finding, Mend, Traced
 from mha_judge.diagnosis.reasons import REASONS
 from mha_judge.source.text import Source
 
 SOURCE = Source(Path("attempt.py"), "S = Q @ K.T\nP = softmax(S)\n")
-TRACED = Evidence(["scores"], ["traced"], 1, (), [], "", None, "")
 
 
-def told(one, *outside):
-    [finding] = composed(SimpleNamespace(source=SOURCE, proof=None, rounds=[one]), outside)
+def in_code(stage, sentence, line, is_ordinary=True):
+    excerpt = Excerpt(SOURCE.place(line), SOURCE.lines[line - 1], ())
+    traced = Traced(ORDINARY, is_ordinary, "", False, False, False)
+    return Finding([stage], [sentence], basis=Basis.TRACE, excerpt=excerpt, traced=traced)
+
+
+def told(found, *from_answers):
+    mending = SimpleNamespace(source=SOURCE, proof=None, findings=[found])
+    [finding] = composed(mending, from_answers)
     assert finding.sentences[-1] == REASONS[finding.stage]
     return finding.stage, finding.excerpt and finding.excerpt.place.line, finding.sentences[:-1]
 
 
 def test_no_line_is_blamed_where_the_trace_and_a_probe_disagree():
-    one = Round(ORDINARY, True, TRACED)
-    assert told(one, Finding("scores", ["probed"])) == ("scores", 1, ["traced", "probed"])
-    assert told(one, Finding("softmax", ["probed"])) == ("softmax", None, ["probed"])
+    found = in_code("scores", "traced", 1)
+    assert told(found, Finding(["scores"], ["probed"])) == ("scores", 1, ["traced", "probed"])
+    assert told(found, Finding(["softmax"], ["probed"])) == ("softmax", None, ["probed"])
 
 
 @pytest.mark.parametrize(
@@ -40,6 +45,6 @@ def test_no_line_is_blamed_where_the_trace_and_a_probe_disagree():
 def test_an_edit_is_believed_only_if_it_clearly_helps_on_ordinary_numbers(
     is_clear, is_ordinary, want
 ):
-    edited = replace(TRACED, stages=["softmax"], sentences=["edited"], line=2, is_clear=is_clear)
-    edited = replace(edited, text=SOURCE.text.replace("(S)", "(S, -1)"))
-    assert told(Round(ORDINARY, is_ordinary, TRACED, edited, SOURCE.text)) == want
+    mend = Mend(SOURCE.text, SOURCE.text.replace("(S)", "(S, -1)"), False, is_clear, False)
+    traced, edited = in_code("scores", "traced", 1), in_code("softmax", "edited", 2, is_ordinary)
+    assert told(replace(edited, basis=Basis.REPAIR, mend=mend, without_mend=traced)) == want

@@ -7,11 +7,12 @@ import pytest
 
 from mha_judge.attention.answer import DEFAULT_TOLERANCE
 from mha_judge.attention.recipes import ORDINARY
-from mha_judge.binding.form import Form
-from mha_judge.diagnosis import known, patterns, probes
+from mha_judge.calling.form import Form
 from mha_judge.diagnosis.diagnose import diagnose
-from mha_judge.diagnosis.mending import Mending
-from mha_judge.diagnosis.subject import Subject
+from mha_judge.diagnosis.experiments import Experiments
+from mha_judge.diagnosis.outputs import known, patterns, probes
+from mha_judge.diagnosis.outputs.near_miss import near_miss
+from mha_judge.diagnosis.repair.mending import Mending
 from mha_judge.report.findings import hint_of
 from mha_judge.run.outcome import Limits, Submission
 from mha_judge.run.supervisor import Runner
@@ -127,15 +128,15 @@ def test_each_mistake_gets_its_stage_line_and_repair(path):
 @pytest.mark.parametrize("path", RIGHT, ids=stem)
 def test_no_means_of_diagnosis_finds_fault_with_a_right_file(path):
     with Runner(path, LIMITS) as runner:
-        subject = Subject(runner, 600)
-        trials = known.evidence(subject, ORDINARY)
+        subject = Experiments(runner, 600)
+        trials = known.trials_for(subject, ORDINARY)
         assert {trial.verdict for trial in trials} == {"AC"}
-        assert known.near_miss(subject, trials, is_program=False) is None
+        assert near_miss(subject, trials, is_program=False) is None
         assert probes.locate(subject, subject.run(ORDINARY)) == []
         assert patterns.common_trait(subject, trials) == ""
         mending = Mending(subject, runner, trials)
         mending.run()
-        assert (mending.rounds, mending.proof) == ([], None)
+        assert (mending.findings, mending.proof) == ([], None)
 
 
 def test_without_a_failure_nothing_is_run():
@@ -164,7 +165,7 @@ def test_a_slow_top_level_does_not_use_up_the_time():
 def test_no_evidence_means_unknown():
     path = attempt("if X[0] == [1, 2, 0, 1]: O[0][0] += 1").resolve()
     trials = results(path)
-    with patch("mha_judge.diagnosis.mending.Mending.run"):  # as for a program in C++
+    with patch("mha_judge.diagnosis.repair.mending.Mending.run"):  # as for a program in C++
         [finding] = findings(path, trials)
     assert finding.stage == "unknown" and "no known mistake fits" in finding.message
 

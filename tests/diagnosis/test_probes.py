@@ -8,14 +8,14 @@ import pytest
 from mha_judge.attention import forward
 from mha_judge.attention.answer import Tolerance
 from mha_judge.attention.forward import STAGES, Stage
-from mha_judge.attention.mistakes import output_with, steps_with
+from mha_judge.attention.mistakes import steps_with
 from mha_judge.attention.problem import NAMES, terms
-from mha_judge.attention.recipes import designed, mild
-from mha_judge.binding.call import read_matrix
-from mha_judge.binding.form import Form
+from mha_judge.attention.recipes import designed, random_problem
+from mha_judge.calling.call import read_matrix
+from mha_judge.calling.form import Form
 from mha_judge.checking import Options
-from mha_judge.diagnosis import known, patterns, probes
-from mha_judge.diagnosis.subject import Subject
+from mha_judge.diagnosis.experiments import Experiments
+from mha_judge.diagnosis.outputs import known, patterns, probes
 from mha_judge.report.findings import hint_of
 from mha_judge.report.language import text
 from mha_judge.run.live import LiveRunner
@@ -73,7 +73,7 @@ def attention(query, key, value, W_Q, W_K, W_V, W_O, h, mask=None, causal=False)
 """
 
 
-class Counted(Subject):
+class Counted(Experiments):
     calls = 0
 
     def run(self, *arguments, **keywords):
@@ -104,7 +104,7 @@ class Modelled(BaseRunner):
 
     def call(self, problem, *, reload=False):
         try:
-            rows = output_with(problem, *self._mistakes).tolist()
+            rows = forward.evaluate(problem, steps_with(problem, *self._mistakes)).O.tolist()
         except (ValueError, IndexError) as error:
             return Outcome(Verdict.RE, exception=type(error).__name__)
         return Outcome.of(read_matrix(rows, *problem.X.shape))
@@ -114,7 +114,7 @@ class Modelled(BaseRunner):
 
 
 def evidence(subject):
-    return known.evidence(subject, probes.WIDE)
+    return known.trials_for(subject, probes.WIDE)
 
 
 def smallest_failure(trials):
@@ -143,7 +143,7 @@ def trait_of(subject, trials):
 
 def test_the_stages_cover_the_model_and_keep_their_names():
     assert tuple(STAGES) == get_args(Stage)
-    assert {mistake.step for mistake in CATALOGUE} == set(forward.Steps._fields)
+    assert {mistake.step for mistake in CATALOGUE} == set(forward.Steps._fields) - {"bias"}
     assert {mistake.stage for mistake in CATALOGUE} == set(STAGES) - {"state", "unknown"}
     released = (
         "projection split scores softmax weighting merge output precision shape state unknown"
@@ -200,7 +200,7 @@ def test_mistakes_of_the_variants(name, edits):
     trials = [subject.run(case.problem) for case in subject.form.cases()]
     failing = smallest_failure(trials).problem
     trials += [subject.run(failing.but(X=gain * failing.X)) for gain in (-1, 2, 0.5)]
-    trials += [subject.run(mild(3, 4, 2))]
+    trials += [subject.run(random_problem(3, 4, 2))]
     assert [finding.mistake for finding in known.mistakes(subject, trials, 1)] == [name]
 
 
@@ -219,8 +219,8 @@ def test_a_causal_run_of_plain_attention():
     ],
 )
 def test_a_mistake_that_the_form_cannot_make_is_not_named_though_it_fits(form, name):
-    subject = Subject(Modelled(FORMS[form], MISTAKES[name]), 600)
-    trials = [subject.run(mild(T, 6, 2)) for T in (3, 4, 5)]
+    subject = Experiments(Modelled(FORMS[form], MISTAKES[name]), 600)
+    trials = [subject.run(random_problem(T, 6, 2)) for T in (3, 4, 5)]
     assert all(trial.verdict is Verdict.WA for trial in trials)
     assert known.mistakes(subject, trials, 1) == []
     subject.form = Form()  # the same trials would convict a form that could make it
@@ -230,13 +230,15 @@ def test_a_mistake_that_the_form_cannot_make_is_not_named_though_it_fits(form, n
 
 
 def test_a_pair_is_not_padded_with_a_mistake_that_changes_nothing():
-    subject = Subject(Modelled(Form(), MISTAKES["scale_missing"]), 600)
-    trials = [subject.run(mild(T, 6, 2)) for T in (3, 4, 5)]
+    subject = Experiments(Modelled(Form(), MISTAKES["scale_missing"]), 600)
+    trials = [subject.run(random_problem(T, 6, 2)) for T in (3, 4, 5)]
     assert known.mistakes(subject, trials, 1) and known.mistakes(subject, trials, 2) == []
 
 
 def test_a_hint_speaks_of_no_bias_that_the_form_lacks():
-    [finding] = named(Subject(Modelled(FORMS["no_biases"], MISTAKES["no_output_projection"]), 600))
+    [finding] = named(
+        Experiments(Modelled(FORMS["no_biases"], MISTAKES["no_output_projection"]), 600)
+    )
     assert finding.message.endswith("return H @ W_O.")
 
 
@@ -248,7 +250,7 @@ def test_float32_is_told_to_use_float64_throughout():
 # ---- probes
 
 SUM, POWERS = "E.sum(2, keepdims=True)", "np.exp(S - S.max(2, keepdims=True))"
-INTS = mild(3, 4, 2).map(lambda array: (3 * array).astype(int))
+INTS = random_problem(3, 4, 2).map(lambda array: (3 * array).astype(int))
 CLOSE = designed([999.9, 999.3, 998.7], [999.0011, 999.0023, 999.0002], [1, -2, 3])
 LARGE = probes.WIDE.but(X=100 * probes.WIDE.X)
 REACHING = [
@@ -269,7 +271,7 @@ REACHING = [
     ("softmax", "no epsilon", [SUM, f"({SUM} + 1e-5)"], LARGE),
     ("precision", "throughout", ["M, float", "M, np.float32"], CLOSE),
     ("shape", "wrong shape", ["b_O).tolist", "b_O).T.tolist"]),
-    ("unknown", "T = 17", ["P @ V", "P[..., :16] @ V[:, :16]"], mild(17, 4, 2)),
+    ("unknown", "T = 17", ["P @ V", "P[..., :16] @ V[:, :16]"], random_problem(17, 4, 2)),
 ]  # fmt: skip
 
 
@@ -324,8 +326,10 @@ def test_a_timid_causal_mask_is_not_taken_for_an_overflow():
 def test_no_probe_misreads_a_known_mistake_in_any_form(form, decimals):
     misread, placed = {}, 0
     for mistake in CATALOGUE:
-        subject = Subject(Modelled(FORMS[form], mistake), 600, Tolerance(decimals=decimals))
-        trials = [subject.run(a) for a in (mild(3, 4, 2), probes.WIDE, INTS, LARGE, CLOSE)]
+        subject = Experiments(Modelled(FORMS[form], mistake), 600, Tolerance(decimals=decimals))
+        trials = [
+            subject.run(a) for a in (random_problem(3, 4, 2), probes.WIDE, INTS, LARGE, CLOSE)
+        ]
         if mistake not in known.possible(subject.form, trials):
             continue
         finding = (failure := smallest_failure(trials)) and located(subject, failure)
@@ -372,7 +376,7 @@ def test_probes_alone_give_the_right_stage_or_none(path):
 )
 def test_what_the_failures_share(name, trait):
     subject = subject_of(wrong(name))
-    trials = known.evidence(subject, INTS)
+    trials = known.trials_for(subject, INTS)
     subject.calls = 0
     assert trait_of(subject, trials) == trait
     assert subject.calls <= 30
@@ -381,7 +385,7 @@ def test_what_the_failures_share(name, trait):
 def test_a_trait_that_is_a_coincidence_is_not_claimed():
     subject = subject_of(ROOT / "tests/submissions/threshold/shifts_only_when_large.py")
     failure = subject.run(designed([0, 0, 1, 1], [-900, -901, -899, -900], [1, -2, 3, 4]))
-    passes = [subject.run(mild(T, 6, 2)) for T in (2, 4, 5, 7)]
+    passes = [subject.run(random_problem(T, 6, 2)) for T in (2, 4, 5, 7)]
     assert failure.verdict.is_wrong and failure.problem.d_k == failure.problem.T
     assert trait_of(subject, [failure, *passes]) in (
         "with large scores",
@@ -391,13 +395,13 @@ def test_a_trait_that_is_a_coincidence_is_not_claimed():
 
 def test_a_trait_of_shape_is_claimed_where_it_is_true():
     subject = edited(STATEMENT, "K.swapaxes(1, 2)", "(K if T == d_k else K.swapaxes(1, 2))")
-    trials = [subject.run(mild(T, 8, 2)) for T in (2, 3, 4, 5)]
+    trials = [subject.run(random_problem(T, 8, 2)) for T in (2, 3, 4, 5)]
     assert trait_of(subject, trials) == "when T = d_k"
 
 
 def test_what_the_form_always_has_is_no_trait():
     form = replace(FORMS["one_head"], always=(ALWAYS,))
-    subject = Subject(Modelled(form, MISTAKES["residual_added"]), 600)
-    trials = [subject.run(mild(T, d, 1)) for T, d in [(2, 2), (3, 5), (4, 2)]]
+    subject = Experiments(Modelled(form, MISTAKES["residual_added"]), 600)
+    trials = [subject.run(random_problem(T, d, 1)) for T, d in [(2, 2), (3, 5), (4, 2)]]
     assert all(trial.verdict.is_wrong for trial in trials)
     assert trait_of(subject, trials) == ""

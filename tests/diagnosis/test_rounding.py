@@ -3,12 +3,11 @@
 import pytest
 
 from forms import few_cases
-from mha_judge import check
-from support import attempt
+from support import attempt, judged
 
 
 def mistakes(body):
-    return [hint.mistake for hint in check(attempt(body), prepared=few_cases()).diagnosis]
+    return [hint.mistake for hint in judged(attempt(body), few_cases()).diagnosis]
 
 
 @pytest.mark.slow

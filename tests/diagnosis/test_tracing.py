@@ -8,7 +8,7 @@ import pytest
 from mha_judge import check
 from mha_judge.attention import forward
 from mha_judge.attention.recipes import ORDINARY
-from mha_judge.diagnosis.fingerprints import Fingerprints
+from mha_judge.diagnosis.tracing.fingerprints import Fingerprints
 from support import (
     ROOT,
     judged,

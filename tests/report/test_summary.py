@@ -2,22 +2,22 @@
 
 from forms import ARRAYS, few_cases, text
 from mha_judge import check
-from support import attempt, write
+from support import attempt, judged, write
 
 
 def test_the_smallest_failing_case_is_shown_and_rerun():
-    report = check(attempt("raise MemoryError"), prepared=few_cases())
+    report = judged(attempt("raise MemoryError"), few_cases())
     assert "Smallest failing case: edge/one_by_one" in report
     assert "--case edge/one_by_one" in report
 
 
 def test_fail_fast_counts_the_cases_that_it_leaves_out():
-    report = check(attempt("raise MemoryError"), prepared=few_cases(), fail_fast=True)
+    report = judged(attempt("raise MemoryError"), few_cases(), fail_fast=True)
     assert (len(report.cases), report.not_run) == (1, len(few_cases()) - 1)
 
 
 def test_a_warning_that_every_case_gives_is_said_once():
-    report = check(attempt("O = np.array(O)"), prepared=few_cases())
+    report = judged(attempt("O = np.array(O)"), few_cases())
     assert [".tolist()" in warning for warning in report.warnings] == [True]
 
 
@@ -33,6 +33,6 @@ def test_a_crash_outranks_a_missing_feature():
 
 def test_the_rerun_line_keeps_every_case_where_the_fault_needs_an_earlier_call():
     file = attempt("O = SEEN.setdefault('answer', O)", top="SEEN = {}")
-    report = check(file, prepared=few_cases())
+    report = judged(file, few_cases())
     [rerun] = [line for line in report.splitlines() if line.startswith("Rerun:")]
     assert report.diagnosis[0].stage == "state" and "--case" not in rerun

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from mha_judge import UsageError, check, checking, files
-from mha_judge.attention.recipes import mild
+from mha_judge.attention.recipes import random_problem
 from mha_judge.messages import Message
 from mha_judge.report.language import text
 from mha_judge.run import supervisor
@@ -49,11 +49,11 @@ def test_check_raises_it_as_a_usage_error_that_says_where(monkeypatch):
 @pytest.mark.parametrize(
     "path, module, name",
     [
-        pytest.param(TEXTBOOK, "binding.loading", "Form.plain", id="loading"),
-        pytest.param(FUNCTION, "binding.search", "work_out", id="binding"),
-        pytest.param(TEXTBOOK, "binding.call", "Binding.arguments", id="before the call"),
-        pytest.param(TEXTBOOK, "binding.call", "Binding.bind", id="after the constructor"),
-        pytest.param(TEXTBOOK, "binding.call", "read_matrix", id="reading the result"),
+        pytest.param(TEXTBOOK, "calling.statement", "Form.plain", id="loading"),
+        pytest.param(FUNCTION, "inference.infer", "search", id="binding"),
+        pytest.param(TEXTBOOK, "calling.call", "Binding.arguments", id="before the call"),
+        pytest.param(TEXTBOOK, "calling.call", "Binding.bind", id="after the constructor"),
+        pytest.param(TEXTBOOK, "calling.call", "read_matrix", id="reading the result"),
     ],
 )
 def test_a_fault_in_the_worker(monkeypatch, path, module, name):
@@ -118,6 +118,6 @@ def test_a_worker_that_sends_such_a_reply_gets_a_runtime_error():
         Worker.send = lambda self, _: (self.replies.write({reply!r}), self.replies.flush())
     """
     with Runner(attempt(top=top), Limits()) as runner:
-        outcome = runner.call(mild(2, 4, 2))
+        outcome = runner.call(random_problem(2, 4, 2))
     assert outcome.verdict == "RE" and "the judge's own pipe" in text(outcome.message)
     assert not Path("ran").exists()

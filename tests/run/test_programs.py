@@ -17,7 +17,7 @@ import pytest
 
 from mha_judge import check
 from mha_judge.attention.recipes import transparent
-from mha_judge.binding import streams
+from mha_judge.calling import streams
 from mha_judge.messages import UsageError
 from mha_judge.report.language import text
 from mha_judge.run import building

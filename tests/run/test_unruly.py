@@ -12,7 +12,7 @@ import pytest
 
 from mha_judge import check, kit
 from mha_judge.attention.answer import Tolerance
-from mha_judge.attention.recipes import mild
+from mha_judge.attention.recipes import random_problem
 from mha_judge.cases.reading import load_cases
 from mha_judge.report.language import text
 from mha_judge.run import supervisor as running
@@ -23,7 +23,7 @@ from support import JUDGE, REFERENCE, attempt, write
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it needs Linux's /proc or signals")
 slow = pytest.mark.slow
-SMALL = mild(2, 4, 2)
+SMALL = random_problem(2, 4, 2)
 TWO_CASES = load_cases(kit.CASES, ["sample/example", "edge/single_head"])  # T = 2, then T = 3
 HOG = "hoard = []\nwhile len(hoard) < 100: hoard.append(np.ones(2**21))\ntime.sleep(60)"
 FUNCTION = """
@@ -228,7 +228,7 @@ def test_the_memory_of_children_counts():
 
 
 def test_arguments_that_break_the_limit_are_blamed():
-    outcome = one_call(attempt(), mild(1, 900, 1), memory_mib=130)
+    outcome = one_call(attempt(), random_problem(1, 900, 1), memory_mib=130)
     assert outcome.verdict == "MLE"
     message = text(outcome.message)
     assert "arguments alone" in message and "--memory-limit" in message

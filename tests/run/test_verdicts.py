@@ -9,7 +9,7 @@ from mha_judge.attention.answer import Tolerance
 from mha_judge.cases.reading import load_cases
 from mha_judge.messages import Joined
 from mha_judge.report.language import text
-from mha_judge.run import calling
+from mha_judge.run import running
 from mha_judge.run.outcome import Limits, Submission
 from mha_judge.run.supervisor import Runner
 from mha_judge.run.verdicts import judge
@@ -160,7 +160,7 @@ def test_a_right_array_is_accepted_with_a_warning():
     ],
 )  # fmt: skip
 def test_a_file_that_does_not_load_says_what_to_do(old, new, advice):
-    _, outcome = calling.load(Submission(edited_textbook(old, new)))
+    _, outcome = running.load(Submission(edited_textbook(old, new)))
     assert outcome.verdict == "CE" and advice in text(outcome.message)
 
 

@@ -9,8 +9,8 @@ import pytest
 from mha_judge.attention import forward
 from mha_judge.attention.answer import best_key
 from mha_judge.attention.problem import BATCH
-from mha_judge.attention.recipes import mild
-from mha_judge.binding.form import MASKED_REACH, Form
+from mha_judge.attention.recipes import random_problem
+from mha_judge.calling.form import MASKED_REACH, Form
 from mha_judge.variants import FEATURES
 from mha_judge.variants.causal import ALWAYS
 from support import run_here
@@ -30,7 +30,7 @@ COMBINED = ["", *FEATURES, *map("+".join, PAIRS), "other_values+mask+padding+cau
 
 def having(names, *shape, causal=False):
     features = [FEATURES[name] for name in names.split("+") if name]
-    p = mild(*shape).adding(*features, *([ALWAYS] if causal else []))
+    p = random_problem(*shape).adding(*features, *([ALWAYS] if causal else []))
     return Form().fit(p) if {"rope", "groups", "one_key_head"} & set(names_of(p)) else p
 
 
@@ -113,13 +113,13 @@ def test_the_answer_is_the_oracles(names):
             p = having(names, *shape, causal=causal)
             want = oracle(p)
             assert_close(best_key(p).want, want)
-            assert_close(forward.trace(p).O, want)
+            assert_close(forward.evaluate(p).O, want)
 
 
 @pytest.mark.parametrize("names", COMBINED)
 def test_each_sequence_of_a_batch_has_its_own_keys_and_masks(names):
     for one in having(names, 7, 6, 2).batch():
-        assert_close(forward.trace(one).O, oracle(one))
+        assert_close(forward.evaluate(one).O, oracle(one))
 
 
 @pytest.mark.parametrize("names", ["mask", "mask+padding", "more_keys+mask"])
@@ -173,9 +173,9 @@ def test_the_sequences_of_a_batch_and_the_three_inputs_all_differ():
 
 @pytest.mark.parametrize("lacks", [(), ("W_Q", "b_Q", "W_K", "b_K")])
 def test_causal_scores_stay_where_a_mask_of_minus_10000_works(lacks):
-    a = mild(5, 6, 2)
+    a = random_problem(5, 6, 2)
     fitted = Form(always=(ALWAYS,), lacks=lacks).fit(a.but(X=a.X * 1e3))
-    assert np.abs(forward.trace(fitted).scores).max() == pytest.approx(MASKED_REACH)
+    assert np.abs(forward.evaluate(fitted).scores).max() == pytest.approx(MASKED_REACH)
 
 
 def test_explain_hides_the_future_on_request():

@@ -6,9 +6,10 @@ When huge scores nearly tie, correct float64 programs disagree. docs/cases.md gi
 from __future__ import annotations
 
 import runpy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import product
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -20,7 +21,9 @@ from . import forward
 from .problem import Array, Problem
 
 MARGIN = 16  # a problem can be judged when this many error bounds fit in the tolerance
-TILE = 2**17  # scores held at once
+TILE = 2**17  # scores held at once, which then fit in the processor's cache
+FEWEST_ROWS = 64  # of a tile; a product of fewer is slow
+COARSENESS = 300  # tables in float32 may widen the tolerance this much before a problem is dropped
 LOWEST_POWER = -600.0  # exp is slow where it underflows
 REFERENCE_WORK = 300_000  # multiplications; reference_naive.py needs some 40 ms for this many
 
@@ -52,9 +55,8 @@ class Key:
 
     @property
     def ill_conditioned(self) -> bool:
-        return bool(
-            (MARGIN * self.bound > self._tolerated() * (300 if self.is_coarse else 1)).any()
-        )
+        most = self._tolerated() * (COARSENESS if self.is_coarse else 1)
+        return bool((MARGIN * self.bound > most).any())
 
     def allowed(self) -> Array:
         """The tolerance, widened in any cell where rounding alone could pass it."""
@@ -124,24 +126,25 @@ def solve(problem: Problem) -> Solved:
     with np.errstate(all="ignore"):  # far outside the limits, callers look for a non-finite result
         Q, K, V = forward.heads_of(p, steps)
         Qa, Ka, Va = (forward.split(abs(X) @ abs(W) + abs(b), p.h) for X, W, b in layers)
-        if p.precision:  # a rotation moves numbers between columns
-            Qa, Ka = np.maximum(Qa, abs(Q)), np.maximum(Ka, abs(K))
+        Qa, Ka = np.maximum(Qa, abs(Q)), np.maximum(Ka, abs(K))  # a feature may move columns
         Qa = max(u, p.precision) * forward.scale(Qa, p)
         heads, errors = np.empty(Q.shape), np.empty(Q.shape)
-        rows_at_once = min(p.T, max(TILE // p.T, 64))
-        heads_at_once = max(TILE // (rows_at_once * p.T), 1)
-        for i in range(0, p.h, heads_at_once):
-            some = slice(i, i + heads_at_once)
-            for t in range(0, p.T, rows_at_once):
-                rows = slice(t, t + rows_at_once)
-                seen = None if visible is None else visible[rows]
-                tile = forward.attend((Q[some, rows], K[some], V[some]), seen, p, steps)
-                E = forward.compare(Qa[some, rows], Ka[some])
-                heads[some, rows] = tile.heads
-                errors[some, rows] = _error_of(tile, E, V[some], Va[some], u)
+        for tile in _tiles(p):
+            seen = None if visible is None else visible[tile.rows]
+            attended = forward.attend((Q[tile], K[tile.heads], V[tile.heads]), seen, p, steps, tile)
+            E = forward.compare(Qa[tile], Ka[tile.heads])
+            heads[tile] = attended.heads
+            errors[tile] = _error_of(attended, E, V[tile.heads], Va[tile.heads], u)
         H = steps.merge(heads)
         bound = forward.merge(errors) @ np.abs(p.W_O) + u * np.abs(p.b_O)
         return Solved(H, steps.output(H, p), bound)
+
+
+def _tiles(p: Problem) -> Iterator[forward.Tile]:
+    rows = min(p.T, max(TILE // p.T, FEWEST_ROWS))
+    heads = max(TILE // (rows * p.T), 1)
+    for i, t in product(range(0, p.h, heads), range(0, p.T, rows)):
+        yield forward.Tile(slice(i, i + heads), slice(t, t + rows))
 
 
 def _stabilise_above_underflow(S: Array) -> Array:

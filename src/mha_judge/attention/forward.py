@@ -20,6 +20,16 @@ STEP_STAGES: tuple[Stage, ...] = get_args(StepStage)
 STAGES: tuple[Stage, ...] = (*STEP_STAGES, "precision", "shape", "state", "unknown")
 
 
+class Tile(NamedTuple):
+    """The heads and the queries that some scores belong to. They always have every key."""
+
+    heads: slice = slice(None)
+    rows: slice = slice(None)
+
+
+WHOLE = Tile()
+
+
 def read(p: Problem) -> Problem:
     return p.map(lambda array: array.astype(float, copy=False))
 
@@ -43,6 +53,10 @@ def compare(Q: Array, K: Array) -> Array:  # -> (h, T, T)
 
 def scale(S: Array, p: Problem) -> Array:
     return S / math.sqrt(p.d_k)
+
+
+def bias(S: Array, p: Problem, tile: Tile) -> Array:  # the statement adds nothing to the scores
+    return S
 
 
 def hide(S: Array, visible: Array | None) -> Array:
@@ -77,6 +91,7 @@ class Steps(NamedTuple):
     turn: Callable[[QKV, Problem], QKV] = turn
     compare: Callable[[Array, Array], Array] = compare
     scale: Callable[[Array, Problem], Array] = scale
+    bias: Callable[[Array, Problem, Tile], Array] = bias
     visible: Callable[[Problem], Array | None] = Problem.visible
     hide: Callable[[Array, Array | None], Array] = hide
     stabilise: Change = stabilise
@@ -101,10 +116,12 @@ class Attended(NamedTuple):
     heads: Array
 
 
-def attend(qkv: QKV, visible: Array | None, p: Problem, steps: Steps) -> Attended:
+def attend(
+    qkv: QKV, visible: Array | None, p: Problem, steps: Steps, tile: Tile = WHOLE
+) -> Attended:
     """The middle of the pass, for any of the heads and any of the queries."""
     Q, K, V = qkv
-    scores = steps.scale(steps.compare(Q, K), p)
+    scores = steps.bias(steps.scale(steps.compare(Q, K), p), p, tile)
     masked = steps.hide(scores, visible)
     weights = steps.softmax(masked, steps.stabilise)
     return Attended(scores, masked, weights, steps.weigh(weights, V))
@@ -115,7 +132,7 @@ def heads_of(p: Problem, steps: Steps) -> QKV:  # three of (h, T, d_k)
     return steps.turn((Q, K, V), p)
 
 
-class Trace(NamedTuple):
+class Evaluated(NamedTuple):
     """Every value on the way to the answer. All but H and O have the heads on their first axis."""
 
     Q: Array
@@ -129,15 +146,15 @@ class Trace(NamedTuple):
     O: Array
 
 
-def trace(problem: Problem, steps: Steps | None = None) -> Trace:
-    """The whole pass. It holds all the scores at once, so it is for small problems."""
+def evaluate(problem: Problem, steps: Steps | None = None) -> Evaluated:
+    """Every value of the pass. It holds all the scores at once, so it is for small problems."""
     steps = steps or steps_for(problem)
     with np.errstate(all="ignore"):  # a mistaken step may overflow on purpose
         p = steps.read(problem)
         qkv = heads_of(p, steps)
         middle = attend(qkv, steps.visible(p), p, steps)
         H = steps.merge(middle.heads)
-        return Trace(*qkv, *middle, H, steps.output(H, p))
+        return Evaluated(*qkv, *middle, H, steps.output(H, p))
 
 
 def largest_score(problem: Problem) -> float:

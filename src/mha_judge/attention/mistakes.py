@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 
 from ..messages import Message
-from .forward import QKV, Change, Stage, Steps, project, softmax, steps_for, trace
+from .forward import QKV, Change, Stage, Steps, project, softmax, steps_for
 from .problem import WEIGHTS, Array, Problem
 
-Step = Callable[..., Any]
+StepFunction = Callable[..., Any]
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Mistake:
     name: str
     stage: Stage
     step: str  # where the pass is changed, which may be before the place of the mistake
-    change: Step
+    change: StepFunction
     replaces: bool
     what: Message  # completes "your output matches ..."
     fix: Message
@@ -53,15 +53,24 @@ class Section:
     mistakes: list[Mistake]
     stage: Stage
 
-    def instead_of(self, step: str, what: str, fix: Message, *needs: str, **more: Any) -> Step:
+    def instead_of(
+        self, step: str, what: str, fix: Message, *needs: str, **more: Any
+    ) -> StepFunction:
         return partial(self._add, step, True, Message(what), fix, needs, more)
 
-    def after(self, step: str, what: str, fix: Message, *needs: str, **more: Any) -> Step:
+    def after(self, step: str, what: str, fix: Message, *needs: str, **more: Any) -> StepFunction:
         return partial(self._add, step, False, Message(what), fix, needs, more)
 
     def _add(
-        self, step: str, replaces: bool, what: Message, fix: Message, needs: Any, more: Any, f: Step
-    ) -> Step:
+        self,
+        step: str,
+        replaces: bool,
+        what: Message,
+        fix: Message,
+        needs: Any,
+        more: Any,
+        f: StepFunction,
+    ) -> StepFunction:
         mistake = Mistake(f.__name__, self.stage, step, f, replaces, what, fix, needs, **more)
         self.mistakes.append(mistake)
         return f
@@ -72,10 +81,6 @@ def steps_with(problem: Problem, *mistakes: Mistake) -> Steps:
     for mistake in sorted(mistakes, key=lambda mistake: not mistake.replaces):
         steps = mistake.applied(steps, problem)
     return steps
-
-
-def output_with(problem: Problem, *mistakes: Mistake) -> Array:
-    return trace(problem, steps_with(problem, *mistakes)).O
 
 
 MISTAKES: list[Mistake] = []

@@ -33,6 +33,7 @@ class Feature:
     phrase: Text = field(compare=False, repr=False)  # completes "It is called ..."
     batch_index: int | None = None  # where the sequence stands, if this feature needs a batch
     needs_sharp: ClassVar[bool] = False  # its faults may show only on large scores
+    has_tables: ClassVar[bool] = False  # right code holds numbers that follow from no argument
     is_traceable: ClassVar[bool] = True  # right code holds only numbers that the trace knows
 
     def sources(self, problem: Problem) -> tuple[Array, Array] | None:
@@ -124,12 +125,12 @@ class Problem(NamedTuple):
 
     def visible(self) -> Array | None:
         """(queries, keys), True where a query may see a key. None if each sees them all."""
-        masks = [mask for one in self.features if (mask := one.visible(self)) is not None]
+        masks = [mask for feature in self.features if (mask := feature.visible(self)) is not None]
         return np.logical_and.reduce(masks) if masks else None
 
     @property
     def sharing(self) -> Array:
-        shared = (one.sharing(self.h) for one in self.features)
+        shared = (feature.sharing(self.h) for feature in self.features)
         return next((heads for heads in shared if heads is not None), np.arange(self.h))
 
     @property
@@ -157,7 +158,7 @@ class Problem(NamedTuple):
     @property
     def batch_index(self) -> int | None:
         """Where this sequence stands in its batch. None if it needs no batch."""
-        indices = [one.batch_index for one in self.features if one.batch_index is not None]
+        indices = [f.batch_index for f in self.features if f.batch_index is not None]
         return max(indices, default=None)
 
     def batch(self) -> list[Problem]:
@@ -177,7 +178,7 @@ class Problem(NamedTuple):
         return self.but(features=tuple(dict.fromkeys([*self.features, *features])))
 
     def without(self, kind: type[Feature]) -> Problem:
-        return self.but(features=tuple(one for one in self.features if not isinstance(one, kind)))
+        return self.but(features=tuple(f for f in self.features if not isinstance(f, kind)))
 
     def but(self, **changes: Any) -> Problem:
         return self._replace(**changes)

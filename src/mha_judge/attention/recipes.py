@@ -42,12 +42,14 @@ class Recipe(NamedTuple):
         return Problem(X, W_Q, b_Q, W_K, b_K, W_V, b_V, self.h, W_O, b_O)
 
 
-def mild(T: int, d_model: int, h: int, seed: int = 0) -> Problem:
+def random_problem(T: int, d_model: int, h: int, seed: int = 0) -> Problem:
     """An input with scores near 1, on which every key has a visible weight."""
     return Recipe(seed, T, d_model, h).with_scores_near(1).draw()
 
 
-ORDINARY = mild(5, 6, 2)  # T, d_model, h and d_k all differ, and so does the size of a batch
+ORDINARY = random_problem(
+    5, 6, 2
+)  # T, d_model, h and d_k all differ, and so does the size of a batch
 
 
 def transparent(X: Array, h: int) -> Problem:
@@ -148,4 +150,4 @@ def resized(p: Problem, d_model: int, h: int) -> Problem:
 @lru_cache(4)
 def _ordinary_weights(d_model: int, h: int) -> Problem:
     """One draw, since a wide layer's weights would fill the memory if each case had its own."""
-    return mild(1, d_model, h)
+    return random_problem(1, d_model, h)

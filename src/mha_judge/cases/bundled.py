@@ -150,8 +150,8 @@ def _numeric(seed: int) -> Entries:
     X = (p.X * [[0.001], [0.1], [10], [500]]).round(5)
     yield "numeric/token_scales", "Tokens from 1e-3 to 1e3: one scale for all rows.", p.but(X=X)
     about = "One head has huge scores, the other mild ones: one maximum for all heads."
-    loud = _rounded(p.but(X=10 * p.X, W_Q=p.W_Q * [9, 9, 0.1, 0.1], W_K=p.W_K * [9, 9, 0.1, 0.1]))
-    yield "numeric/head_scales", about, loud
+    large = _rounded(p.but(X=10 * p.X, W_Q=p.W_Q * [9, 9, 0.1, 0.1], W_K=p.W_K * [9, 9, 0.1, 0.1]))
+    yield "numeric/head_scales", about, large
     about = "Outputs near 1e6 with b_O = ±5: a bias lost in a large sum, and the tolerance itself."
     big = _rounded(Recipe(seed + 6, 3, 16, 2).draw())
     yield "numeric/large_outputs", about, big.but(b_O=5 * np.sign(big.b_O))

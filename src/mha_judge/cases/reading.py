@@ -113,9 +113,9 @@ def _load(path: Path, name: str) -> Case:
             with blaming('"recipe"'):
                 problem = _recipe(_object(fields["recipe"])).draw()
         problem = problem.adding(*_features(fields))
-        for one in problem.features:
-            if one.sizes(problem.d_model, problem.h) != (problem.d_model, problem.h):
-                raise UsageError('"offer": {name} needs other sizes', name=one.name)
+        for feature in problem.features:
+            if feature.sizes(problem.d_model, problem.h) != (problem.d_model, problem.h):
+                raise UsageError('"offer": {name} needs other sizes', name=feature.name)
         description = str(fields.get("description") or "")
         return Case(name, path, problem, description, _stored(fields, problem))
 

@@ -9,7 +9,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from .. import kit
-from ..binding.form import MASKED_REACH, Form
+from ..calling.form import MASKED_REACH, Form
 from ..cases.case import FORM_GROUP, Case, cautions
 from ..cases.reading import load_cases
 from ..checking import Options

@@ -37,10 +37,11 @@ from ..attention.problem import Problem
 from ..attention.recipes import ORDINARY
 from ..checking import Options, report_on
 from ..files import scratch_folder
+from ..judgement import Judgement
 from ..messages import Message, UsageError
 from ..report import terminal
-from ..report.verdicts import Judgement, Report, opening_lines
-from ..run import calling
+from ..report.verdicts import Report, opening_lines
+from ..run import running
 from ..run.building import PYTHON, language_of
 from ..run.outcome import Submission
 from ..run.verdicts import smallest_failure
@@ -118,7 +119,7 @@ class Printer(NamedTuple):
 def _to_debug(judgement: Judgement, is_chosen: bool) -> Problem:
     """The case that was asked for, or else the problem that the diagnosis speaks of."""
     failure = smallest_failure(judgement.results)
-    traced = next((one.traced for one in judgement.findings if one.traced), None)
+    traced = next((found.traced.problem for found in judgement.findings if found.traced), None)
     if is_chosen or (failure and not traced):
         return (failure or judgement.results[0]).problem
     return traced or ORDINARY
@@ -131,7 +132,7 @@ def _debug(submission: Submission, problem: Problem) -> None:
     import_from(submission.import_folders())
     sys.dont_write_bytecode = True
     sys.breakpointhook = lambda *_: None  # not in the calls that work out its form
-    loaded, loading = calling.load(submission)
+    loaded, loading = running.load(submission)
     if not loaded:
         raise UsageError("--pdb: the file does not load:\n{reason}", reason=loading.message)
     debugger = pdb.Pdb()

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..attention.answer import Tolerance
-from ..binding.streams import ARRAYS
+from ..calling.streams import ARRAYS
 from ..cases.case import FORM_GROUP, GROUPS
 from ..files import blaming
 from ..messages import Message, UsageError

@@ -15,7 +15,7 @@ from time import monotonic
 
 from ..attention.answer import reference_answer
 from ..attention.problem import Problem
-from ..binding.form import Form
+from ..calling.form import Form
 from ..cases.writing import case_text
 from ..checking import Options
 from ..diagnosis.diagnose import diagnose

@@ -17,10 +17,11 @@ from typing import NoReturn
 
 from .. import overlay
 from ..checking import Options, report_on
-from ..files import blaming, scratch_folder
+from ..files import blaming, decoded, scratch_folder
+from ..judgement import Judgement
 from ..messages import Message, UsageError
 from ..report import terminal
-from ..report.verdicts import Judgement, Report
+from ..report.verdicts import Report
 from ..run.building import PYTHON, language_of
 from ..run.outcome import Submission
 from ..run.program import HEAVY_IMPORT
@@ -30,7 +31,7 @@ from ..source.text import NotLoaded
 
 POLL_SECONDS = 0.02
 IMPORT_LINE = re.compile(r"^[ \t#\"]*(?:from|import|include)\b(.*)", re.M)
-OWN_MODULES = ("mha_judge.binding.search", "mha_judge.diagnosis.investigate")
+OWN_MODULES = ("mha_judge.run.binding", "mha_judge.diagnosis.investigate")
 
 
 def watch(
@@ -105,7 +106,7 @@ def _sources(submission: Submission) -> Iterator[tuple[Path, str]]:
     for file in files:  # it grows on the way
         text = ""
         with suppress(OSError):
-            text = file.read_text("utf-8", "replace")
+            text = decoded(file.read_bytes())
         yield file, text
         folders = [*list(file.resolve().parents)[:3], *submission.import_folders()] if text else []
         meant = {folder / name for folder in folders for name in _imported(text)}

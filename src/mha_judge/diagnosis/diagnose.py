@@ -1,4 +1,4 @@
-"""From failed trials to findings: first from the answers alone, then, for Python, by tracing."""
+"""From failed trials to findings. `_Diagnosis.examine` has the order of the experiments."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from functools import partial
 
 from ..attention.answer import Tolerance
 from ..attention.problem import Problem
-from ..attention.recipes import ORDINARY, mild
+from ..attention.recipes import ORDINARY
 from ..messages import Message, Text
 from ..run.building import PYTHON
 from ..run.opening import open_runner
@@ -18,14 +18,18 @@ from ..run.outcome import BaseRunner, Limits, Submission, Verdict
 from ..run.supervisor import Runner
 from ..run.verdicts import Trial
 from ..source.live import source_of
-from . import known, patterns, probes, sight
 from .composing import composed
+from .experiments import Experiments, OutOfTime, are_alike
 from .finding import Finding
-from .investigate import stale_read
-from .mending import Mending, Round
-from .subject import OutOfTime, Subject, are_alike, is_small
+from .outputs import known, patterns, probes, visibility
+from .outputs.near_miss import near_miss
+from .problems import LIKE_ORDINARY, LONG, is_small
+from .repair.mending import Mending
+from .tracing.state import stale_read
 
 BUDGET_SECONDS = 120.0  # only a cap: the work is fixed by counts
+REPEATS_WITHIN = 1e-4  # two calls may sum in another order
+TOKENS_TO_SHOW = 6  # enough for a pattern, and few enough to read
 KEPT_STATE = Message(
     "an input that failed in the run passes when it is run alone, so something is kept between "
     "calls; keep no weights or results in globals, on the class or in default arguments."
@@ -53,7 +57,7 @@ def diagnose(
     fix: bool = False,
     runner: BaseRunner | None = None,
 ) -> list[Finding]:
-    """Findings, most likely first. There are none, at no cost, unless a trial got WA or RE.
+    """The findings, likeliest first. There are none, at no cost, unless a trial got WA or RE.
 
     `runner` is the one that made the trials, if it is still open: its libraries are loaded.
     """
@@ -65,15 +69,15 @@ def diagnose(
         runner = runner or stack.enter_context(open_runner(submission, limits))
         worker = stack.enter_context(_in_worker(runner, submission, limits, failure))
         tolerance = Tolerance(decimals=failure.key.tolerance.decimals)
-        subject = Subject(worker or runner, seconds, tolerance)
-        mending = Mending(subject, worker, trials, fix) if worker else None
-        diagnosis = _Diagnosis(subject, mending, trials)
+        experiments = Experiments(worker or runner, seconds, tolerance)
+        mending = Mending(experiments, worker, trials, fix) if worker else None
+        diagnosis = _Diagnosis(experiments, mending, trials)
         try:
             diagnosis.examine(failure, runner)
         except OutOfTime:
-            cut_short.append(Finding("unknown", [NO_TIME]))
+            cut_short.append(Finding(["unknown"], [NO_TIME]))
     only_crashes = all(trial.verdict is Verdict.RE for trial in failures)
-    nothing = Finding("unknown", [NO_ANSWER if only_crashes else NO_EVIDENCE])
+    nothing = Finding(["unknown"], [NO_ANSWER if only_crashes else NO_EVIDENCE])
     findings = [*diagnosis.findings(), *cut_short] or [nothing]
     return findings if fix else [replace(finding, fix=None) for finding in findings]
 
@@ -81,76 +85,83 @@ def diagnose(
 class _Diagnosis:
     """Each step leaves what it has found, in case time runs out in the next."""
 
-    def __init__(self, subject: Subject, mending: Mending | None, trials: Sequence[Trial]) -> None:
-        self.subject, self.mending, self.trials = subject, mending, trials
-        self.outside: list[Finding] = []  # from the answers alone
+    def __init__(
+        self, experiments: Experiments, mending: Mending | None, trials: Sequence[Trial]
+    ) -> None:
+        self.experiments, self.mending, self.trials = experiments, mending, trials
+        self.from_answers: list[Finding] = []
         self.near_miss: Finding | None = None
-        self.trait: Text = ""
-        self.remarks: list[Text] = []
+        self.remarks: list[Text] = []  # they go after the first finding
 
     def examine(self, failure: Trial, runner: BaseRunner) -> None:
-        subject, mending = self.subject, self.mending
-        alone = subject.run(failure.problem, failure.key)
-        crashes = subject.run(ORDINARY).verdict is Verdict.RE
-        if not (crashes or all(map(self._repeats, [ORDINARY, mild(40, 8, 2), alone.problem]))):
-            self.outside = [Finding("unknown", [UNREPEATABLE], mistake="unrepeatable")]
+        """Ask whether the failure repeats, whether a flag would mend it, and then where it lies."""
+        experiments = self.experiments
+        alone = experiments.run(failure.problem, failure.key)
+        crashes = experiments.run(ORDINARY).verdict is Verdict.RE
+        if not (crashes or all(map(self._repeats, [ORDINARY, LONG, alone.problem]))):
+            self.from_answers = [Finding(["unknown"], [UNREPEATABLE], mistake="unrepeatable")]
         elif alone.verdict is Verdict.AC:
-            self.outside = [Finding("state", [KEPT_STATE])]
-            return self._find_stale_read()
+            self.from_answers = [Finding(["state"], [KEPT_STATE])]
+            self._find_stale_read()
+            return
         else:
-            subject.remember(self.trials)
-            self.near_miss = known.near_miss(subject, self.trials, runner.is_program)
-            self.outside = [self.near_miss] if self.near_miss else []
-        if mending:
-            mending.run()
+            experiments.remember(self.trials)
+            self.near_miss = near_miss(experiments, self.trials, runner.is_program)
+            self.from_answers = [self.near_miss] if self.near_miss else []
+        if self.mending:
+            self.mending.run()
         elif runner.misreads and alone.outcome.output is not None:
             # Our numbers may never reach their places.
-            self.outside = self.outside or [Finding("unknown", [MISREAD])]
-        if not (self.outside or crashes):
+            self.from_answers = self.from_answers or [Finding(["unknown"], [MISREAD])]
+        if not (self.from_answers or crashes):
             self._examine_answers(alone)
-            self.remarks = sight.remarks(subject, self._plainest_failure())
-
-    def _plainest_failure(self) -> Trial:
-        """The one with fewest features, among those with enough tokens to show something."""
-        failures = [trial for trial in self.trials if trial.verdict.is_wrong]
-        return min(failures, key=lambda one: (len(one.problem.features), abs(one.problem.T - 6)))
+            self.remarks += visibility.remarks(experiments, self._plainest_failure())
 
     def _repeats(self, problem: Problem) -> bool:
-        first, second = (self.subject.run(problem, again=True).outcome for _ in range(2))
-        lacks_numbers = any(one.output is None or one.broke_down for one in (first, second))
-        return lacks_numbers or are_alike(first, second, atol=1e-4)
-
-    def _examine_answers(self, failure: Trial) -> None:
-        subject, mending = self.subject, self.mending
-        ordinary, tried = subject.run(ORDINARY), known.evidence(subject, failure.problem)
-        is_mended = mending and mending.proof
-        self.outside = [] if is_mended else known.mistakes(subject, tried, 1)
-        if not (self.outside or is_mended) and is_small(ordinary.problem):
-            # The judge's own problems come first, so that no hint depends on the chosen cases.
-            own = next((t for t in (ordinary, *tried) if t.verdict.is_wrong), failure)
-            self.outside = known.mistakes(subject, tried, 2) or probes.locate(subject, own)
-        if ordinary.verdict is Verdict.AC:
-            self.trait = patterns.common_trait(subject, [*self.trials, *tried])
+        first, second = (self.experiments.run(problem, again=True).outcome for _ in range(2))
+        lacks_numbers = any(call.output is None or call.broke_down for call in (first, second))
+        return lacks_numbers or are_alike(first, second, atol=REPEATS_WITHIN)
 
     def _find_stale_read(self) -> None:
         if self.mending:
-            first, second = map(self.subject.form.fit, (ORDINARY, mild(5, 6, 2, seed=1)))
-            seconds = self.subject.seconds_left()
+            first, second = map(self.experiments.form.fit, (ORDINARY, LIKE_ORDINARY))
+            seconds = self.experiments.seconds_left()
             if found := self.mending.runner.examine(seconds, stale_read, first, second):
-                self.mending.rounds.append(Round(second, False, found))
+                self.mending.findings.append(found)
+
+    def _examine_answers(self, failure: Trial) -> None:
+        experiments = self.experiments
+        ordinary, tried = experiments.run(ORDINARY), known.trials_for(experiments, failure.problem)
+        if not (self.mending and self.mending.proof):
+            self.from_answers = known.mistakes(experiments, tried, 1)
+            if not self.from_answers and is_small(ordinary.problem):
+                # The judge's own problems come first, so that no hint depends on the chosen cases.
+                own = next(
+                    (trial for trial in (ordinary, *tried) if trial.verdict.is_wrong), failure
+                )
+                pair = known.mistakes(experiments, tried, 2)
+                self.from_answers = pair or probes.locate(experiments, own)
+        if ordinary.verdict is Verdict.AC:
+            trait = patterns.common_trait(experiments, [*self.trials, *tried])
+            self.remarks += [Message("It fails only {when}.", when=trait)] if trait else []
+
+    def _plainest_failure(self) -> Trial:
+        """The failure with fewest features, and about enough tokens to show something."""
+        failures = [trial for trial in self.trials if trial.verdict.is_wrong]
+        return min(
+            failures, key=lambda t: (len(t.problem.features), abs(t.problem.T - TOKENS_TO_SHOW))
+        )
 
     def findings(self) -> list[Finding]:
-        found = composed(self.mending, self.outside) if self.mending else self.outside
+        found = composed(self.mending, self.from_answers) if self.mending else self.from_answers
+        if not (self.near_miss or self.remarks):
+            return found
+        first, *rest = found or [Finding(["unknown"], [NO_EVIDENCE])]
         if miss := self.near_miss:  # the flag is all that there is to say
-            found = [
-                replace(found[0], stage=miss.stage, sentences=miss.sentences, mistake=miss.mistake),
-                *found[1:],
-            ]
-        only = [Message("It fails only {when}.", when=self.trait)] if self.trait else []
-        if more := [*only, *self.remarks]:
-            first, *rest = found or [Finding("unknown", [NO_EVIDENCE])]
-            found = [replace(first, sentences=[*first.sentences, *more]), *rest]
-        return found
+            first = replace(
+                first, stages=miss.stages, sentences=miss.sentences, mistake=miss.mistake
+            )
+        return [replace(first, sentences=[*first.sentences, *self.remarks]), *rest]
 
 
 @contextmanager
@@ -169,5 +180,5 @@ def _in_worker(
         yield runner if isinstance(runner, Runner) else None
         return
     with Runner(copy, limits) as worker:
-        is_alike = are_alike(worker.call(failure.problem), failure.outcome, atol=1e-4)
+        is_alike = are_alike(worker.call(failure.problem), failure.outcome, atol=REPEATS_WITHIN)
         yield worker if is_alike and worker.form.fitting == runner.form.fitting else None

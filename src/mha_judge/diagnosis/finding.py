@@ -1,4 +1,4 @@
-"""What a diagnosis can find."""
+"""What a diagnosis can find. Every experiment gives the same record."""
 
 from __future__ import annotations
 
@@ -9,7 +9,52 @@ from typing import NamedTuple
 from ..attention.forward import Stage
 from ..attention.problem import Problem
 from ..messages import Text
+from ..run.outcome import Sendable
 from ..source.text import Place
+
+
+class Basis(int, Sendable):
+    """What a finding rests on. Where two disagree, the greater is believed."""
+
+    TRACE = 1  # the first wrong number, which may lie after the mistake
+    ANSWERS = 2  # a known mistake reproduces them, or a probe isolates a stage
+    CRASH = 3  # the traced run raised an error
+    PLAIN_FACT = 4  # such as unfinished code, which needs no reason after it
+    REPAIR = 5  # an edit there makes the code pass, or get further
+
+
+class Excerpt(NamedTuple):
+    place: Place
+    code: str
+    columns: Sequence[int]  # where the part at fault starts and ends
+
+
+class Made(NamedTuple):
+    """Quantities that the code gets right."""
+
+    names: Text
+    lines: Text
+
+
+class Traced(NamedTuple):
+    """What else the traced run showed."""
+
+    problem: Problem
+    is_ordinary: bool  # its numbers are, whatever its features
+    printed: str
+    crashes: bool  # and the finding tells of that
+    passes_simpler: bool  # an ordinary problem passes, or one with a feature less
+    has_scores: bool  # they are right, so a fault in their stage lies in a mask
+
+
+class Mend(NamedTuple):
+    """An edit that helps, as the whole source before and after."""
+
+    before: str
+    after: str
+    mends_problem: bool  # the traced problem then passes
+    is_clear: bool  # or at least a quantity that was missing is made, and then used
+    changes_form: bool  # the way to call it must be worked out again
 
 
 class Fix(NamedTuple):
@@ -21,43 +66,34 @@ class Fix(NamedTuple):
     old: str
 
 
-class Excerpt(NamedTuple):
-    place: Place
-    code: str
-    columns: Sequence[int]  # where the part at fault starts and ends
-
-
 @dataclass(frozen=True)
 class Finding:
-    stage: Stage
+    stages: Sequence[Stage]  # all that would fit, the likeliest first; "unknown" admits any
     sentences: Sequence[Text]
     mistake: str = ""  # its name in the catalogue
+    basis: Basis = Basis.ANSWERS
+    # From a trace:
     excerpt: Excerpt | None = None
+    right_so_far: Sequence[Made] = ()
+    is_unfinished: bool = False
+    traced: Traced | None = None
+    # From a repair:
+    mend: Mend | None = None
+    without_mend: Finding | None = None  # what the trace alone showed, in case the edit is dropped
+    # Once all the findings are put together:
     fix: Fix | None = None  # it goes together with those of the other findings
     proof: Text = ""  # what they have passed, or how far they get
     is_whole: bool = False  # they mend everything
-    right_so_far: Text = ""
-    traced: Problem | None = None
-    printed: str | None = None  # where the traced run says more than a case
+    shows_run: bool = False  # the traced run says more than a failing case would
 
+    @property
+    def stage(self) -> Stage:
+        return self.stages[0]
 
-@dataclass(frozen=True)
-class Evidence:
-    """What one trace showed."""
+    @property
+    def crashes(self) -> bool:
+        return bool(self.traced and self.traced.crashes)
 
-    stages: Sequence[Stage]  # all that would fit, the likeliest first; "unknown" admits any
-    sentences: Sequence[Text]
-    line: int | None  # of the source's whole text
-    columns: Sequence[int]
-    right_so_far: Sequence[tuple[Text, Sequence[int]]]  # quantities, and the lines that made them
-    crash: Text
-    crash_line: int | None
-    printed: str
-    passes_simpler: bool = False  # an ordinary problem, or one with a feature less
-    has_scores: bool = False  # they are right, so a fault in their stage lies in a mask
-    is_unfinished: bool = False
-    is_certain: bool = False  # its sentences need no support, and no reason after them
-    text: str = ""  # the whole source, with an edit
-    mends_problem: bool = False  # with that edit, the traced problem passes
-    is_clear: bool = False  # or at least a quantity that was missing is made, and then used
-    changes_form: bool = False  # the way to call it must be worked out again
+    @property
+    def mends_problem(self) -> bool:
+        return bool(self.mend and self.mend.mends_problem)

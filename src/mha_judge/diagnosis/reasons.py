@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from ..attention import forward
 from ..attention.forward import Stage
-from ..attention.problem import Problem
 from ..messages import Message, Text
 from ..variants import VARIANTS
-from .finding import Evidence
+from .finding import Traced
 
-LARGE_SCORE = 100.0
+LARGE_SCORE = 100.0  # exp of it overflows in float32
 REASONS = {
     "projection": Message(
         "Why: Q, K and V are three views of the tokens, so each has its own layer: "
@@ -42,10 +41,11 @@ OVERFLOW = Message(
 )
 
 
-def reason(stage: Stage, problem: Problem, traced: Evidence) -> Text:
-    """Where a simpler problem passes, the fault lies in what this one has besides."""
-    featured = [one for one in VARIANTS if {*one.features, one.built_in} & {*problem.features}]
-    reasons = [one.reason for one in featured if one.reason]
+def reason(stage: Stage, traced: Traced) -> Text:
+    """The reason for the stage or, if a simpler problem passes, for what this one has besides."""
+    problem = traced.problem
+    featured = [v for v in VARIANTS if {*v.features, v.built_in} & {*problem.features}]
+    reasons = [variant.reason for variant in featured if variant.reason]
     if reasons and (traced.passes_simpler or (stage == "scores" and traced.has_scores)):
         return reasons[-1]
     if not traced.passes_simpler:

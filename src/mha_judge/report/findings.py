@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from difflib import ndiff
 from typing import Any, NamedTuple
 
-from ..binding.form import Form, phrase
+from ..calling.form import Form, phrase
 from ..diagnosis.finding import Excerpt, Finding, Fix
 from ..messages import Joined, Message, Plural
 from .language import capitalised, text
@@ -60,30 +60,40 @@ def finding_lines(findings: Sequence[Finding], form: Form, flag: str = "--fix") 
         return
     first, fixes = findings[0], [finding.fix for finding in findings if finding.fix]
     # One thing at a time, unless the repair is asked for.
-    later = [one for one in findings[1:] if one.traced and first.proof and not fixes]
+    is_one_at_a_time = first.proof and not fixes
+    later = [finding for finding in findings[1:] if finding.traced and is_one_at_a_time]
     yield Line(text(_heading(first, form)))
-    for finding in [one for one in findings if not any(one is other for other in later)]:
-        if finding is not first and finding.traced:
+    yield from _lines_of(first, form)
+    for finding in findings[1:]:
+        if finding.traced and is_one_at_a_time:
+            continue
+        if finding.traced:
             yield from (Line(), *wrapped(Message("With that mended:"), indent="  "))
-        if finding.right_so_far:
-            right = Message("Right so far: {quantities}", quantities=finding.right_so_far)
-            yield from wrapped(right, GREEN, indent="  ")
-        if finding.excerpt:
-            yield from _excerpt(finding.excerpt)
-        for sentence in f"{finding.stage}: {hint_of(finding, form).message}".split("\n"):
-            glued = SHAPE.sub(lambda shape: shape[0].replace(" ", "\xa0"), sentence)
-            yield from (
-                Line(one.text.replace("\xa0", " "), YELLOW) for one in wrapped(glued, indent="  ")
-            )
-        yield from printed_lines(finding.printed or "")
+        yield from _lines_of(finding, form)
     if later:
         yield from wrapped(_how_many_more(later, first.is_whole), indent="  ")
     if first.proof:
-        said = Message("{proof}:") if fixes else Message("{proof}. {flag} shows it.")
-        yield from wrapped(said.filled(proof=first.proof, flag=flag), indent="  ")
+        sentence = Message("{proof}:") if fixes else Message("{proof}. {flag} shows it.")
+        yield from wrapped(sentence.filled(proof=first.proof, flag=flag), indent="  ")
         for fix in fixes:
             yield from _diff(fix)
     yield Line()
+
+
+def _lines_of(finding: Finding, form: Form) -> Iterator[Line]:
+    if finding.right_so_far:
+        each = Message("{quantities} ({lines})")
+        made = (each.filled(quantities=m.names, lines=m.lines) for m in finding.right_so_far)
+        right = Message("Right so far: {quantities}", quantities=Joined(made, Message("; ")))
+        yield from wrapped(right, GREEN, indent="  ")
+    if finding.excerpt:
+        yield from _excerpt(finding.excerpt)
+    for sentence in f"{finding.stage}: {hint_of(finding, form).message}".split("\n"):
+        glued = SHAPE.sub(lambda shape: shape[0].replace(" ", "\xa0"), sentence)
+        for line in wrapped(glued, indent="  "):
+            yield Line(line.text.replace("\xa0", " "), YELLOW)
+    if finding.shows_run and finding.traced:
+        yield from printed_lines(finding.traced.printed)
 
 
 def _how_many_more(later: Sequence[Finding], is_all: bool) -> Message:
@@ -103,11 +113,12 @@ def _how_many_more(later: Sequence[Finding], is_all: bool) -> Message:
 
 
 def _heading(first: Finding, form: Form) -> Message:
-    if not (first.traced and (first.excerpt or first.printed is not None)):
+    if not (first.traced and (first.excerpt or first.shows_run)):
         return Message("Diagnosis")
-    sizes = f"{first.traced.dimensions}, d_k = {first.traced.d_k}"
+    problem = first.traced.problem
+    sizes = f"{problem.dimensions}, d_k = {problem.d_k}"
     # Any submission that takes a batch is traced at the head of one.
-    if unusual := [f for f in first.traced.features if f not in form.always and f.batch_index != 0]:
+    if unusual := [f for f in problem.features if f not in form.always and f.batch_index != 0]:
         return Message(
             "Diagnosis, on an input with {sizes}, {how}", sizes=sizes, how=phrase(unusual)
         )

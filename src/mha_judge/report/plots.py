@@ -7,6 +7,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..attention.problem import Array, Problem
 from ..files import check_writable, draft_of
 from ..messages import Joined, Message, Text, UsageError, lines
@@ -68,8 +70,8 @@ def plot_weights(path: Path, name: str, problem: Problem, weights: Array) -> Non
         image = axes.imshow(head, vmin=0, vmax=top, cmap="Blues", aspect="auto")
         axes.set(xlabel=label(Message("key")), ylabel=label(Message("query")))
         axes.locator_params(integer=True, min_n_ticks=1, nbins=6)
-        for t, row in enumerate(head if problem.T <= 6 else []):
-            for j, weight in enumerate(row):
+        if problem.T <= 6:  # more numbers would not fit
+            for (t, j), weight in np.ndenumerate(head):
                 ink = "white" if weight > top / 2 else "black"
                 axes.text(j, t, f"{weight:.2f}", ha="center", va="center", color=ink)
     figure.colorbar(image, ax=figure.axes, label=label(Message("weight")), extend=extend)

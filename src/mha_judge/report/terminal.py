@@ -150,13 +150,13 @@ def flags(defaults: Mapping[str, Any], **values: Any) -> list[object]:
         flag = f"--{name.replace('_', '-')}"
         if not isinstance(value, list) and value == defaults[name]:
             continue
-        for one in value if isinstance(value, list) else [value]:
-            if one is True:
+        for item in value if isinstance(value, list) else [value]:
+            if item is True:
                 words.append(flag)
-            elif isinstance(one, str) and one.startswith("-"):  # or it would be read as a flag
-                words.append(f"{flag}={one}")
+            elif isinstance(item, str) and item.startswith("-"):  # or it would be read as a flag
+                words.append(f"{flag}={item}")
             else:
-                words += [flag, one]
+                words += [flag, item]
     return words
 
 

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
-from ..binding.form import Form
+from ..calling.form import Form
 from ..cases.case import Case
-from ..diagnosis.finding import Finding
+from ..judgement import Judgement, Tested
 from ..messages import Joined, Message, Text
 from ..run.outcome import Outcome, Verdict
-from ..run.verdicts import Result, Tested, overall, smallest_failure, tested
+from ..run.verdicts import Result, overall, smallest_failure
 from .findings import Hint, finding_lines, hint_of, printed_lines
 from .language import text, translated
 from .terminal import GREEN, RED, YELLOW, Line, duration, inert, quoted, table, wrapped
@@ -30,79 +28,6 @@ WARNING_LINES = 5
 RACE_SECONDS = 0.02  # of the reference's time; below this, a comparison shows only overheads
 
 
-@dataclass(frozen=True)
-class Judgement:
-    """All that a run found, before any of it is put into words."""
-
-    form: Form | None
-    results: Sequence[Result]
-    findings: Sequence[Finding]
-    total: int  # of the cases, run or not
-    required: Sequence[str] = ()
-
-    @cached_property
-    def tested(self) -> list[Tested]:
-        is_called = self.form and overall(self.results) is not Verdict.CE
-        return list(tested(self.form, self.results)) if self.form and is_called else []
-
-    @cached_property
-    def missing(self) -> list[str]:
-        """The required features that it plainly lacks."""
-        return [name for name in self.required if self.form and self.form.has(name) is False]
-
-    @cached_property
-    def unproved(self) -> list[str]:
-        """The required features that it may have, but that no case tested."""
-        shown = [*self.missing, *(one.name for one in self.tested)]
-        return [name for name in self.required if name not in shown]
-
-    @property
-    def verdict(self) -> Verdict:
-        verdict = overall(self.results)
-        if self.missing and verdict not in (Verdict.CE, Verdict.RE):
-            return Verdict.WA
-        return Verdict.CE if self.unproved and verdict is Verdict.AC else verdict
-
-    @property
-    def is_judged(self) -> bool:
-        if self.verdict is not Verdict.CE:
-            return True
-        failure = smallest_failure(self.results)
-        return bool(failure and not failure.outcome.declined)
-
-    @property
-    def untested(self) -> list[str]:
-        """The parameters that no case varied."""
-        if not self.form:
-            return []
-        ran = {one.name for one in self.tested}
-        left_out = [one for name, one in self.form.coverage.items() if name not in ran]
-        return [*self.form.untested, *(name for one in left_out for name in one.parameters)]
-
-    @property
-    def warnings(self) -> list[Text]:
-        warnings = list(self.form.notes) if self.form else []
-        for result in self.results:
-            if result.outcome.warning and result.outcome.warning not in warnings:
-                warnings.append(result.outcome.warning)
-        about = Message("{case} is {note}")
-        notes = [
-            about.filled(case=one.case.name, note=n) for one in self.results for n in one.notes
-        ]
-        return warnings + notes
-
-    @property
-    def shortfall(self) -> Text:
-        """What it does not show of the features that are required."""
-        if self.missing:
-            return Message("It must have these, and does not: {names}.", names=Joined(self.missing))
-        if self.unproved and overall(self.results) is Verdict.AC:
-            return Message(
-                "It must have these, and no case tested them: {names}.", names=Joined(self.unproved)
-            )
-        return ""
-
-
 class CaseReport(NamedTuple):
     name: str
     group: str
@@ -110,7 +35,7 @@ class CaseReport(NamedTuple):
     message: str
 
 
-class Feature(NamedTuple):
+class FeatureReport(NamedTuple):
     name: str
     verdict: Verdict
     detail: str
@@ -122,7 +47,7 @@ class Report(str):
     verdict: Verdict  # equal to "AC", "WA" and so on
     judged: bool  # False where the judge declines
     form: str | None  # what was judged, and how it was called
-    features: list[Feature]  # what was tested
+    features: list[FeatureReport]  # what was tested
     untested: list[str]  # parameters that were never varied
     cases: list[CaseReport]
     diagnosis: list[Hint]
@@ -140,10 +65,11 @@ class Report(str):
         report.verdict, report.judged = judgement.verdict, judgement.is_judged
         report.form = text(form.summary) if form else None
         report.features = [
-            Feature(one.name, one.verdict, text(one.detail)) for one in judgement.tested
+            FeatureReport(feature.name, feature.verdict, text(feature.detail))
+            for feature in judgement.tested
         ]
         lacking = text(Message("it is required, and missing"))
-        report.features += [Feature(name, Verdict.WA, lacking) for name in judgement.missing]
+        report.features += [FeatureReport(name, Verdict.WA, lacking) for name in judgement.missing]
         report.untested = judgement.untested
         report.cases = [_case_report(result) for result in results]
         report.diagnosis = [hint_of(finding, form or Form()) for finding in judgement.findings]
@@ -160,7 +86,9 @@ class Report(str):
             "verdict": self.verdict.value,
             "judged": self.judged,
             "form": self.form,
-            "features": [{**one._asdict(), "verdict": one.verdict.value} for one in self.features],
+            "features": [
+                {**feature._asdict(), "verdict": feature.verdict.value} for feature in self.features
+            ],
             "untested": self.untested,
             "cases": list(map(_case_json, self.cases, self.judgement.results)),
             "not_run": self.not_run,
@@ -179,8 +107,8 @@ class Report(str):
 
 
 def _case_report(result: Result) -> CaseReport:
-    said = Joined([result.outcome.message, result.outcome.warning, *result.notes], Message("; "))
-    return CaseReport(result.case.name, result.case.group, result.verdict, text(said))
+    words = Joined([result.outcome.message, result.outcome.warning, *result.notes], Message("; "))
+    return CaseReport(result.case.name, result.case.group, result.verdict, text(words))
 
 
 def _case_json(case: CaseReport, result: Result) -> dict[str, Any]:
@@ -215,7 +143,7 @@ def _page(judgement: Judgement, rerun: str, every_case: bool) -> Iterator[Line]:
         return
     if not failure:
         yield from (*_race(results), *_covered(judgement, every_case))
-    elif not (findings and findings[0].printed is not None):  # or its own input tells more
+    elif not (findings and findings[0].shows_run):  # or its own input tells more
         yield from (*_failure(failure), *_only_too_slow(results))
     if failure and failure.verdict.is_wrong:
         yield from _right_and_wrong(judgement.tested)
@@ -227,7 +155,7 @@ def _page(judgement: Judgement, rerun: str, every_case: bool) -> Iterator[Line]:
         yield Line(text(Message("{count} more warnings are in --json.", count=more)), YELLOW)
     yield from wrapped(judgement.shortfall, RED)
     passed, left_out = (
-        sum(one.verdict is Verdict.AC for one in results),
+        sum(result.verdict is Verdict.AC for result in results),
         judgement.total - len(results),
     )
     tally = Message("({passed} of {total} cases passed)")
@@ -239,11 +167,11 @@ def _page(judgement: Judgement, rerun: str, every_case: bool) -> Iterator[Line]:
 
 
 def _covered(judgement: Judgement, in_detail: bool) -> Iterator[Line]:
-    names: list[Text] = [Joined([one.name, one.brief], " ") for one in judgement.tested]
+    names: list[Text] = [Joined([feature.name, feature.brief], " ") for feature in judgement.tested]
     if in_detail:
         names = [
-            Message("{name} ({detail})", name=one.name, detail=one.detail)
-            for one in judgement.tested
+            Message("{name} ({detail})", name=feature.name, detail=feature.detail)
+            for feature in judgement.tested
         ]
     yield from wrapped(
         Message("Tested: {names}.", names=Joined(names) or Message("one head, on Q, K and V"))
@@ -255,11 +183,11 @@ def _covered(judgement: Judgement, in_detail: bool) -> Iterator[Line]:
 
 
 def _right_and_wrong(tested: Sequence[Tested]) -> Iterator[Line]:
-    right = Joined(one.name for one in tested if one.verdict is Verdict.AC)
-    wrong = Joined(one.name for one in tested if one.verdict.is_wrong)
+    right = Joined(feature.name for feature in tested if feature.verdict is Verdict.AC)
+    wrong = Joined(feature.name for feature in tested if feature.verdict.is_wrong)
     if right and wrong:
-        said = Message("Right: {right}. Wrong: {wrong}.", right=right, wrong=wrong)
-        yield from (*wrapped(said), Line())
+        words = Message("Right: {right}. Wrong: {wrong}.", right=right, wrong=wrong)
+        yield from (*wrapped(words), Line())
 
 
 def warning_lines(warnings: Sequence[Text]) -> Iterator[Line]:
@@ -284,8 +212,12 @@ def description_of(case: Case) -> str:
 
 
 def _only_too_slow(results: Sequence[Result]) -> Iterator[Line]:
-    failed = {(one.case.group, one.verdict) for one in results if one.verdict is not Verdict.AC}
-    smaller = sum(one.case.group != "large" for one in results)
+    failed = {
+        (result.case.group, result.verdict)
+        for result in results
+        if result.verdict is not Verdict.AC
+    }
+    smaller = sum(result.case.group != "large" for result in results)
     if smaller and failed == {("large", Verdict.TLE)}:
         advice = Message(
             "Its answers are right on the smaller cases ({count} of {count}). The large cases "
@@ -295,8 +227,8 @@ def _only_too_slow(results: Sequence[Result]) -> Iterator[Line]:
 
 
 def verdict_line(verdict: Verdict, tally: Text = "") -> Line:
-    said = Joined([f"{verdict}:", MEANINGS[verdict], tally], " ")
-    return Line(text(said), GREEN if verdict is Verdict.AC else RED)
+    words = Joined([f"{verdict}:", MEANINGS[verdict], tally], " ")
+    return Line(text(words), GREEN if verdict is Verdict.AC else RED)
 
 
 def outcome_lines(outcome: Outcome) -> list[Line]:
@@ -337,5 +269,5 @@ def _race(results: Sequence[Result]) -> Iterator[Line]:
     reference = sum(result.key.reference_seconds or 0 for result in raced)
     is_same_work = all(result.problem is result.case.problem for result in results)
     if is_same_work and reference > max(RACE_SECONDS, 2 * own):
-        said = Message("On the small cases it is {times:.0f}× as fast as reference_naive.py.")
-        yield Line(text(said.filled(times=reference / own)))
+        words = Message("On the small cases it is {times:.0f}× as fast as reference_naive.py.")
+        yield Line(text(words.filled(times=reference / own)))

@@ -7,7 +7,7 @@ import numpy as np
 from ..attention import forward
 from ..attention.answer import solve
 from ..attention.problem import Array, Problem
-from ..binding.form import Form, phrase
+from ..calling.form import Form, phrase
 from ..messages import Message, Text, lines
 from ..run.verdicts import Trial
 from .terminal import say, say_quoted, table

@@ -5,22 +5,19 @@ A new language is one more `Language` in `LANGUAGES`. Any other needs `--run`.
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import shutil
 import sys
 import tempfile
-import tokenize
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
-from io import BytesIO
 from math import ceil
 from pathlib import Path
 from typing import NamedTuple
 
-from ..files import blaming, temporary_files_in
+from ..files import blaming, decoded, temporary_files_in
 from ..messages import Message, Text, UsageError, lines
 from ..source.text import NotLoaded, Place, Source
 from . import crashes
@@ -120,7 +117,7 @@ class Build:
         self.folder = Path(tempfile.mkdtemp(prefix="mha-judge-")).resolve()
         weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
         if language.compilers:
-            text = _decoded(code)
+            text = decoded(code)  # compilers refuse UTF-16, and javac also comments in GBK
             # MinGW trips over file names beyond ASCII.
             stem = _public_class(text) if language is JAVA else "main"
             code, self.source = text.encode(), stem + language.suffixes[0]
@@ -156,11 +153,11 @@ class Build:
                 return self._find_main(Path(compiler)) if language is JAVA else None
             # macOS has stubs in place of the compilers that are not installed, which always fail.
             if self._run(compiler, [language.version]).verdict is Verdict.AC:
-                said = self.in_own_terms(ran.out + ran.err).splitlines()
-                if len(said) > MESSAGE_LINES:
-                    said[MESSAGE_LINES:] = ["…"]
+                printed = self.in_own_terms(ran.out + ran.err).splitlines()
+                if len(printed) > MESSAGE_LINES:
+                    printed[MESSAGE_LINES:] = ["…"]
                 heading = Message("{compiler} failed: {reason}", compiler=name, reason=ran.message)
-                return read_errors(Verdict.CE, heading, said, self.path)
+                return read_errors(Verdict.CE, heading, printed, self.path)
         if found:
             trouble = Message("{path}: {compiler} does not work; {advice}", compiler=found[0])
         else:
@@ -221,9 +218,11 @@ def build(submission: Submission, language: Language) -> Build | Outcome:
     return _BUILDS.get(key) or _BUILDS.setdefault(key, Build(path, code, language, own))
 
 
-def read_errors(verdict: Verdict, heading: Message, said: list[str], path: Path | None) -> Outcome:
+def read_errors(
+    verdict: Verdict, heading: Message, printed: list[str], path: Path | None
+) -> Outcome:
     """The outcome of a failure, given the lines that the compiler or the program printed."""
-    details = "\n".join(line[:200] for line in said)
+    details = "\n".join(line[:200] for line in printed)
     missing = re.search(r"No module named '(\w+)'", details)
     return Outcome(
         verdict,
@@ -246,18 +245,12 @@ def _place(details: str, name: str) -> Place | None:
 def _python(source: Source) -> bytes:
     """The text as a file's bytes. It raises what Python would, if the text does not compile."""
     compile(source.text, source.path, "exec", dont_inherit=True)
-    declared, _ = tokenize.detect_encoding(BytesIO(source.text.encode()).readline)
-    return source.text.encode(declared, "replace")  # as a line such as `# coding: gbk` promises
-
-
-def _decoded(code: bytes) -> str:
-    """The text. Compilers refuse UTF-16, and javac also a byte order mark and comments in GBK."""
-    return code.decode(json.detect_encoding(code), "replace")
+    return source.text.encode(source.encoding, "replace")  # as `# coding: gbk` promises
 
 
 def _copy_java(path: Path, root: Path) -> None:
     """Put a copy below `root`, in the folder where javac looks for its package."""
-    text = _decoded(path.read_bytes())
+    text = decoded(path.read_bytes())
     package = re.search(r"\bpackage\s+([\w.]+)", re.sub(JAVA_COMMENT_OR_TEXT, " ", text))
     folder = root.joinpath(*package[1].split(".")) if package else root
     folder.mkdir(parents=True, exist_ok=True)

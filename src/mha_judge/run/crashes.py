@@ -10,6 +10,7 @@ import typing
 from pathlib import Path
 from unicodedata import east_asian_width
 
+from ..crash import Crash
 from ..messages import Message, Text, lines
 from ..source.text import Declined, NotLoaded, Place, Source
 from .outcome import Outcome, Verdict
@@ -22,7 +23,6 @@ IMPORTS = {
     **{name: f"from math import {name}" for name in ("exp", "sqrt", "inf")},
     **{name: f"from typing import {name}" for name in typing.__all__},
 }
-UNINITIALISED = "before Module.__init__"  # in PyTorch's words
 ENCODING_TROUBLE = "null bytes|unicode error|codec can't|Non-UTF-8"
 
 
@@ -53,10 +53,10 @@ def outcome_of(verdict: Verdict, error: BaseException, source: Source) -> Outcom
     frames = traceback.extract_tb(error.__traceback__)
     own = [frame for frame in frames if Path(frame.filename).parent == source.path.parent]
     numbers = [frame.lineno for frame in own if frame.filename == str(source.path)]
-    *quoted, said = traceback.format_exception_only(type(error), error)
+    *quoted, error_text = traceback.format_exception_only(type(error), error)
     where: list[Text] = [_frame(frame, source) for frame in own[-6:]]
     if not isinstance(error, SyntaxError):
-        quoted, said = [], "".join([*quoted, said])
+        quoted, error_text = [], "".join([*quoted, error_text])
     elif error.lineno and Path(error.filename or "").name == source.path.name:
         numbers.append(error.lineno)
         if source.places:
@@ -64,7 +64,7 @@ def outcome_of(verdict: Verdict, error: BaseException, source: Source) -> Outcom
             quoted = quoted[1:]
     if quoted[1:] and "^" in quoted[-1]:
         quoted[-1] = "".join(map(_under, quoted[-2].ljust(len(quoted[-1])), quoted[-1]))
-    brief = lines(said[:1000].rstrip(), advice(error))
+    brief = lines(error_text[:1000].rstrip(), advice(error))
     missing = (error.name or "") if isinstance(error, ModuleNotFoundError) else ""
     place: Place | None = source.place(numbers[-1]) if numbers and numbers[-1] else None
     return Outcome(
@@ -91,11 +91,11 @@ def _frame(frame: traceback.FrameSummary, source: Source) -> Text:
 
 
 def advice(error: BaseException) -> Text:
-    said = "".join(traceback.format_exception_only(type(error), error))
-    missing = re.search(r"name '(\w+)' is not defined", said)
-    if isinstance(error, NameError) and missing and missing[1] in IMPORTS:
-        return Message("Add `{line}` at the top of the file.", line=IMPORTS[missing[1]])
-    if UNINITIALISED in said:
+    error_text = "".join(traceback.format_exception_only(type(error), error))
+    crash = Crash(error)
+    if crash.missing_name in IMPORTS:
+        return Message("Add `{line}` at the top of the file.", line=IMPORTS[crash.missing_name])
+    if crash.lacks_set_up:
         return Message("Begin the constructor with `super().__init__()`.")
     if type(error).__name__ == "BdbQuit":
         return Message("A debugger needs the terminal: add --pdb, or take the breakpoint out.")
@@ -111,9 +111,11 @@ def advice(error: BaseException) -> Text:
             "Install it for {python}, or do without: most judges offer NumPy at most."
         )
         return install.filled(python=sys.executable)
-    if isinstance(error, (SyntaxError, ValueError)) and re.search(ENCODING_TROUBLE, said):
+    if isinstance(error, (SyntaxError, ValueError)) and re.search(ENCODING_TROUBLE, error_text):
         return Message("Save the file as UTF-8.")
-    if isinstance(error, SyntaxError) and re.search("invalid (non-printable )?character", said):
+    if isinstance(error, SyntaxError) and re.search(
+        "invalid (non-printable )?character", error_text
+    ):
         return Message(
             "Retype that character in plain ASCII: web pages and input methods change them."
         )

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import io
-import random
-import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
@@ -12,10 +10,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..arrays import LIBRARIES
 from ..attention.problem import Problem
-from ..binding.loading import Loaded
+from ..calling.loading import Loaded
 from ..messages import Message
-from . import calling
+from . import running
 from .outcome import PRINT_CAP, BaseRunner, Outcome, Submission
 
 
@@ -29,7 +28,7 @@ class LiveRunner(BaseRunner):
         self._undo = self._undo or _borrowing_settings()
         if not self._loading:
             with _quiet():
-                loaded, outcome = calling.load(self._submission)
+                loaded, outcome = running.load(self._submission)
             if outcome.form:
                 caveat = Message("run in your process, without limits")
                 outcome = replace(outcome, form=replace(outcome.form, caveat=caveat))
@@ -41,7 +40,7 @@ class LiveRunner(BaseRunner):
         if not (self._loading and (loaded := self._loading[0])):
             return loading
         with _quiet() as printed:
-            outcome = calling.call(loaded, problem)
+            outcome = running.call(loaded, problem)
         if outcome.exception == KeyboardInterrupt.__name__:  # here it is the user's Ctrl-C
             raise KeyboardInterrupt
         return replace(outcome, printed=printed.getvalue()[:PRINT_CAP])
@@ -55,12 +54,8 @@ class LiveRunner(BaseRunner):
 def _borrowing_settings() -> ExitStack:
     """What puts the caller's settings back. Building a module moves its seeded streams."""
     undo = ExitStack()
-    undo.callback(random.setstate, random.getstate())
-    undo.callback(np.random.set_state, np.random.get_state())
-    if torch := sys.modules.get("torch"):
-        undo.callback(torch.set_rng_state, torch.get_rng_state())
-        if "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance"):
-            undo.enter_context(torch.compiler.set_stance("force_eager"))  # compile nothing
+    for library in LIBRARIES:
+        library.borrow_state(undo)
     return undo
 
 

@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..attention.problem import Array, Problem
-from ..binding.call import Answer
-from ..binding.form import Form
-from ..binding.streams import InputFormat
+from ..calling.call import Answer
+from ..calling.form import Form
+from ..calling.streams import InputFormat
 from ..messages import Text, UsageError
 from ..source.text import Place, Source, read_source
 from ..variants.variant import Task
@@ -23,7 +23,14 @@ PRINT_CAP = 2000  # bytes kept of what one call prints
 Self = TypeVar("Self", bound="BaseRunner")
 
 
-class Verdict(str, Enum):
+class Sendable(Enum):
+    """An enum for a worker to send. Some Pythons pickle by getattr, which no reply may call."""
+
+    def __reduce_ex__(self, protocol: object) -> Any:
+        return type(self), (self.value,)
+
+
+class Verdict(str, Sendable):
     """In order of precedence: a run gets the first of these that any case got."""
 
     CE = "CE"
@@ -35,9 +42,6 @@ class Verdict(str, Enum):
 
     def __str__(self) -> str:
         return self.name
-
-    def __reduce_ex__(self, protocol: object) -> Any:
-        return Verdict, (self.value,)  # some Pythons use getattr, which no reply may call
 
     @property
     def is_wrong(self) -> bool:

@@ -14,8 +14,8 @@ import numpy as np
 from .. import kit, overlay
 from ..attention.problem import Problem
 from ..attention.recipes import transparent
-from ..binding import streams
-from ..binding.form import Form
+from ..calling import streams
+from ..calling.form import Form
 from ..files import temporary_files_in
 from ..messages import Joined, Message, Text, UsageError
 from .building import COMMAND, PYTHON, Build, build, language_of, read_errors

@@ -18,8 +18,9 @@ from tempfile import TemporaryFile
 from typing import IO, Any, cast
 
 from .. import kit
+from ..arrays import TORCH
 from ..attention.problem import Problem
-from ..files import scratch_folder, temporary_files_in
+from ..files import decoded, scratch_folder, temporary_files_in
 from ..messages import Message, UsageError, lines
 from .outcome import PRINT_CAP, BaseRunner, Limits, Outcome, Submission, Verdict
 from .system import POLL_SECONDS, Child, Stopwatch
@@ -34,9 +35,7 @@ LAUNCH = f"import sys; sys.path[0] = sys.argv[1]; import {__package__}.worker as
 ENVIRONMENT = {
     "PYTHONIOENCODING": "utf-8:replace",
     "PYTHONSAFEPATH": "",
-    # Scripted and compiled code runs as it is written, so that it can be read, filled and traced.
-    "PYTORCH_JIT": "0",
-    "TORCH_COMPILE_DISABLE": "1",
+    **TORCH.environment,
 }
 STILL_AT_WORK = {
     Doing.PREPARING: Message("it was still preparing at the {limit:g} s limit"),
@@ -53,7 +52,8 @@ class DataUnpickler(pickle.Unpickler):
             is_dataclass(found) or issubclass(found, (tuple, Enum))
         )
         is_array = name in ("_reconstruct", "_frombuffer", "ndarray", "dtype", "scalar")
-        if {"mha_judge": is_record, "numpy": is_array}.get(module.partition(".")[0]):
+        allowed = {"mha_judge": is_record, "numpy": is_array, "builtins": found is slice}
+        if allowed.get(module.partition(".")[0]):
             return found
         raise pickle.UnpicklingError(name)
 
@@ -102,7 +102,7 @@ class WorkerProcess:
         self._printed.seek(0)
         data = self._printed.read(PRINT_CAP + 1)
         self._printed.seek(self._printed.truncate(0))
-        return data[:PRINT_CAP].decode(errors="replace") + ("…" if data[PRINT_CAP:] else "")
+        return decoded(data[:PRINT_CAP], "utf-8") + ("…" if data[PRINT_CAP:] else "")
 
     def how_it_ended(self) -> Message:
         if self.child.wait(5) is None:

@@ -23,6 +23,7 @@ from tempfile import TemporaryFile
 from time import monotonic
 from typing import IO, Any, NamedTuple
 
+from ..files import decoded
 from ..messages import Message, UsageError
 from .outcome import Limits, Verdict
 
@@ -192,4 +193,4 @@ def _size(file: IO[bytes]) -> int:
 def _text(file: IO[bytes], start: int, size: int) -> str:
     """That part of the file as UTF-8. Numbers are ASCII, so they survive another encoding."""
     file.seek(start)
-    return file.read(size).decode("utf-8-sig", "replace").replace("\r\n", "\n")
+    return decoded(file.read(size), "utf-8-sig").replace("\r\n", "\n")

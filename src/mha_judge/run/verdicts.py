@@ -6,14 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from ..attention.answer import DEFAULT_TOLERANCE, Key, Tolerance, model_key
 from ..attention.problem import Problem
-from ..binding.form import ARGUMENTS_OF, Form
 from ..cases.case import Case, cautions
 from ..cases.drawn import Random, draw_inputs, draw_shape
-from ..messages import Joined, Message, Text
+from ..messages import Message, Text
 from .outcome import BaseRunner, Outcome, Verdict
 
 TIME_OUTS = 2  # this many end a run, and this many calls in a run get a second try
@@ -88,38 +86,10 @@ def overall(results: Iterable[Trial]) -> Verdict:
 def smallest_failure(results: Sequence[Result]) -> Result | None:
     """The smallest case among those that decided the run's verdict."""
     verdict = overall(results)
-    deciding = [one for one in results if one.verdict is verdict and verdict is not Verdict.AC]
-    return min(deciding, key=lambda one: one.problem.X.size, default=None)
-
-
-class Tested(NamedTuple):
-    name: str
-    verdict: Verdict
-    detail: Text
-    brief: Text = ""  # what the report's one line says besides the name
-
-
-def tested(form: Form, results: Sequence[Result]) -> Iterator[Tested]:
-    """Each feature that some case used, with the verdict of the simplest cases that did."""
-    plain = [one for one in results if set(one.problem.features) <= set(form.always)]
-    plain = plain or [one for one in results if one.verdict is Verdict.AC] or list(results)
-    heads = sorted({one.problem.h for one in results})
-    if heads[-1] > 1:
-        detail = Message("{least} to {most} heads", least=heads[0], most=heads[-1])
-        yield Tested("heads", overall(plain), detail if heads[1:] else f"h = {heads[0]}")
-    for name, arguments in ARGUMENTS_OF.items():
-        own = [one for one in arguments if one in form.arguments and one != "h"]
-        if used := [one for one in own if any(getattr(r.problem, one).any() for r in results)]:
-            yield Tested(name, overall(plain), Joined(used))
-    failures = [set(one.problem.features) for one in results if one.verdict is not Verdict.AC]
-    for name, coverage in form.coverage.items():
-        using = [one for one in results if set(one.problem.features) & set(coverage.features)]
-        # A case that fails with fewer features says nothing against the others.
-        telling = [one for one in using if not any(f < set(one.problem.features) for f in failures)]
-        if set(coverage.features) <= set(form.always):
-            telling = plain
-        if using:
-            yield Tested(name, overall(telling or using), coverage.detail, coverage.brief)
+    deciding = [
+        result for result in results if result.verdict is verdict and verdict is not Verdict.AC
+    ]
+    return min(deciding, key=lambda result: result.problem.X.size, default=None)
 
 
 def random_trials(

@@ -17,7 +17,6 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from enum import Enum
 from importlib import import_module
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -29,12 +28,12 @@ import numpy as np
 
 from .. import overlay
 from ..attention.problem import Problem
-from ..binding.loading import Loaded
+from ..calling.loading import Loaded
 from ..messages import JudgeError, Text, UsageError
 from ..source.neighbours import import_from
-from . import calling
+from . import running
 from .crashes import EmptyInput
-from .outcome import Outcome, Submission
+from .outcome import Outcome, Sendable, Submission
 from .system import own_peak_mib, reset_own_peak
 
 FOR_CHILDREN = Path(__file__).with_name("for_children")
@@ -68,15 +67,12 @@ class Reply(NamedTuple):
     error: Text = ""  # of the call or of the judge, never of the submission
 
 
-class Doing(Enum):
+class Doing(Sendable):
     PREPARING = 1  # the judge's own work, and a constructor at the sizes that the judge chose
     IMPORTING = 2
     LOADING = 3
     TRYING = 4  # the calls that work out a form
     RUNNING = 5
-
-    def __reduce_ex__(self, protocol: object) -> Any:
-        return Doing, (self.value,)  # some Pythons use getattr, which no reply may call
 
 
 class Phase(NamedTuple):
@@ -180,7 +176,7 @@ class Worker:
         os.environ["MHA_JUDGE_SUBMISSION"] = json.dumps(for_children)
         os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
         self.phases.begin(Doing.LOADING)
-        self.loaded, outcome = calling.load(
+        self.loaded, outcome = running.load(
             submission, lambda: self.phases.begin(Doing.TRYING), self.phases.own_work
         )
         return replace(outcome, memory_mib=own_peak_mib())
@@ -191,7 +187,7 @@ class Worker:
             loaded.script.run(loaded.script.needed(loaded.name), loaded.scope)
             self.loaded = loaded = replace(loaded, entry=loaded.scope.get(loaded.name))
             self.phases.begin(Doing.PREPARING)
-        return calling.call(
+        return running.call(
             loaded,
             request.problem,
             started=lambda: self.phases.begin(Doing.RUNNING),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+from collections.abc import Iterator
 
 from ..messages import Joined, Message
 from . import names
@@ -47,38 +48,53 @@ def _has_keys(parameters: set[str] | frozenset[str]) -> bool:
 
 
 def candidates(script: Script) -> list[str]:
-    """The likeliest entries: multi-head before single-head, and outer before inner."""
-    every = {s.node.name: s for s in script.statements if isinstance(s.node, DEFINITIONS)}
-    main = {name: s for name, s in every.items() if not names.HELPER.search(name)}
-    uses = _uses(script)
-    used_by = reversed_edges(uses)
-    attend = [s for s in script.statements if any(map(ATTENDS.search, s.declared))]
-    attending = reachable({name for s in attend for name in s.binds | s.assigns_into}, used_by)
-
-    def has_heads(name: str) -> bool:
-        bases = [ast.unparse(base) for base in getattr(every[name].node, "bases", [])]
-        return any(_has_heads(every[kind]) for kind in (name, *bases) if kind in every)
-
-    def unwrapped(pool: list[str], inner: list[str]) -> list[str]:
-        """A block that wraps attention adds to it: norms, a residual, an MLP."""
-        outer = reached_by_another(inner, used_by)
-        return [name for name in pool if not (WRAPPER.search(name) and name in outer)]
-
-    named = [name for name in main if names.ATTENTION.search(name) and _takes_input(main[name])]
-    multi = [name for name in named if names.MULTI_HEAD.search(name) or has_heads(name)]
-    headed = [name for name in main if name in attending and _has_heads(main[name])]
-    keyed = [name for name in every if name in attending and _has_keys(every[name].parameters)]
-    pool = (
-        unwrapped(multi, multi)
-        or unwrapped(headed, named + headed)
-        or named
-        or [name for name in keyed if name in main]
-        or [name for name in keyed if names.MULTI_HEAD.search(name)]
-        or [name for name in main if name == "Solution"]
-    )
+    """The likeliest entries: multi-head before single-head, plain before variant, outer first."""
+    definitions = _Definitions(script)
+    pool = next(filter(None, definitions.pools()), [])
     pool = [name for name in pool if not VARIANT.search(name)] or pool
-    inner = reached_by_another(pool, uses)
+    inner = reached_by_another(pool, definitions.uses)
     return [name for name in pool if name not in inner] or pool
+
+
+class _Definitions:
+    def __init__(self, script: Script) -> None:
+        statements = script.statements
+        self.every = {s.node.name: s for s in statements if isinstance(s.node, DEFINITIONS)}
+        self.main = [name for name in self.every if not names.HELPER.search(name)]
+        self.uses = _uses(script)
+        self._used_by = reversed_edges(self.uses)
+        attend = (s for s in statements if any(map(ATTENDS.search, s.declared)))
+        makers = {name for statement in attend for name in statement.binds | statement.assigns_into}
+        self._attending = reachable(makers, self._used_by)
+
+    def pools(self) -> Iterator[list[str]]:
+        """The definitions with each sign of being the entry, from the surest sign down."""
+        named = list(filter(self._is_named_attention, self.main))
+        multi_head = list(filter(self._is_multi_head, named))
+        yield self._without_blocks(multi_head, multi_head)
+        attending = [name for name in self.every if name in self._attending]
+        with_heads = [
+            n for n in attending if not names.HELPER.search(n) and _has_heads(self.every[n])
+        ]
+        yield self._without_blocks(with_heads, named + with_heads)
+        yield named
+        with_keys = [name for name in attending if _has_keys(self.every[name].parameters)]
+        yield [name for name in with_keys if not names.HELPER.search(name)]
+        yield list(filter(names.MULTI_HEAD.search, with_keys))
+        yield ["Solution"] if "Solution" in self.every else []
+
+    def _is_named_attention(self, name: str) -> bool:
+        return bool(names.ATTENTION.search(name)) and _takes_input(self.every[name])
+
+    def _is_multi_head(self, name: str) -> bool:
+        bases = [ast.unparse(base) for base in getattr(self.every[name].node, "bases", [])]
+        classes = (self.every[kind] for kind in (name, *bases) if kind in self.every)
+        return bool(names.MULTI_HEAD.search(name)) or any(map(_has_heads, classes))
+
+    def _without_blocks(self, pool: list[str], inner: list[str]) -> list[str]:
+        """The pool without the blocks that wrap attention and add to it: norms, an MLP."""
+        outer = reached_by_another(inner, self._used_by)
+        return [name for name in pool if not (WRAPPER.search(name) and name in outer)]
 
 
 def _uses(script: Script) -> dict[str, set[str]]:

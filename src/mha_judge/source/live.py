@@ -100,7 +100,7 @@ def _definition(
             line = f"def {alias}({ast.unparse(node.args)}): return {ast.unparse(node.body)}"
             return node, [(line, Place(file, node.lineno, is_rewritten=True))]
         if isinstance(node, (ast.FunctionDef, ast.ClassDef)) and node.name == name:
-            first = min(one.lineno for one in [node, *node.decorator_list])
+            first = min(part.lineno for part in [node, *node.decorator_list])
             span = range(first, (node.end_lineno or first) + 1)
             if code.co_firstlineno in span:
                 return node, [

@@ -91,6 +91,12 @@ ROLES: dict[str, list[Part]] = {
     ],
     "xs?|x1|inputs?.*|hidden(?:states?)?|emb.*|tokens|seq|sequence|src|data": [Role.TOKENS],
 }
+SIZE_OR_TOKENS = "(?:in|input)features"  # a size in a constructor; in a call, it may be the tokens
+# Parameters that change how or what else it returns, but not the numbers of attention.
+HARMLESS = (
+    "(?:return|need|output|average|get|ret|save|store)(?:all)?(?:att|weight|score|prob).*"
+    "|verbose|debug|device|dtype|name|batchfirst|(?:random)?seed|rng|layer(?:idx|id)"
+)
 VAGUE = f"{_SIZE}|[a-z]"  # these may be sizes, or an axis, or a leftover of some demo
 # The name of a layer or weight is one of these, once its affixes are gone.
 LAYERS = {
@@ -128,6 +134,11 @@ def roles(name: str) -> list[Part]:
 def role(name: str) -> Part | None:
     """The likeliest of them."""
     return next(iter(roles(name)), None)
+
+
+def is_plural(name: str) -> bool:
+    """Whether it names several vectors, as `keys` and the matrix `K` do."""
+    return name.endswith("s") or name[0].isupper()
 
 
 def layer(name: str) -> str | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import sys
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from contextlib import nullcontext
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from .. import overlay
 from ..origins import is_users_file
@@ -25,6 +27,23 @@ def import_from(folders: Sequence[Path], own_work: OwnWork = nullcontext) -> lis
         sys.meta_path.insert(sys.meta_path.index(PathFinder), Finder(installed, own, own_work))
     sys.path += own  # last, so that a stray random.py hides nothing
     return own
+
+
+def neighbour_scopes(scope: dict[str, Any]) -> list[dict[str, Any]]:
+    """The globals of the user's other modules, which this scope draws on."""
+    found = [scope]
+    for variables in found:  # it grows on the way
+        for module in filter(None, map(_users_module_of, list(variables.values()))):
+            if all(vars(module) is not known for known in found):
+                found.append(vars(module))
+    return found[1:]
+
+
+def _users_module_of(value: Any) -> ModuleType | None:
+    is_defined = inspect.isclass(value) or inspect.isfunction(value)
+    module = sys.modules.get(value.__module__) if is_defined else value
+    file = vars(module).get("__file__") if inspect.ismodule(module) else None
+    return module if file and is_users_file(file) else None
 
 
 class Finder:

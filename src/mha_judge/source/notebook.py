@@ -163,7 +163,7 @@ def _without_magics(lines: list[Line], written: Collection[str]) -> list[Line]:
     while at < len(lines):
         line, end = lines[at], _statement_end(lines, at)
         indent, code = _indent(line), line.code.lstrip(" \t")
-        statement = "\n".join(one.code for one in lines[at:end])
+        statement = "\n".join(part.code for part in lines[at:end])
         if AUTOMAGIC.match(statement) and not _is_python(statement):
             code = f"%{code}"
         target, assigns = "", ASSIGNS_MAGIC.match(code)

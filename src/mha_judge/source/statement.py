@@ -101,6 +101,12 @@ class Statement:
         return {node.id for node in self.nodes if isinstance(node, ast.Name)}
 
     @property
+    def called(self) -> set[str]:
+        """The variables that it calls as functions."""
+        functions = (node.func for node in self.nodes if isinstance(node, ast.Call))
+        return {function.id for function in functions if isinstance(function, ast.Name)}
+
+    @property
     def attributes(self) -> set[str]:
         """Those that it reads, of any object."""
         nodes = (node for node in self.nodes if isinstance(node, ast.Attribute))

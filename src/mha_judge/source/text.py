@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import json
+from codecs import BOM_UTF8
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from io import BytesIO, TextIOWrapper
+from io import BytesIO
 from pathlib import Path
 from tokenize import detect_encoding
 from typing import NamedTuple
 
+from ..files import decoded
 from ..messages import Message, Text
 from .notebook import read_cells
 
@@ -56,6 +58,7 @@ class Source:
     places: Sequence[Place] = ()  # empty for a plain file, whose lines are its own
     blocks: Sequence[tuple[int, int]] = ()  # a notebook's cells, as slices of the lines
     modules: Sequence[str] = ()  # for each block, the module that %%writefile makes of it, or ""
+    encoding: str = "utf-8"  # the one that its file declares
 
     @cached_property
     def lines(self) -> list[str]:
@@ -71,8 +74,9 @@ def read_source(path: Path) -> Source:
         return _notebook(path, data)
     compile(data, path, "exec", dont_inherit=True)  # its errors name the line and the cause
     # What compiles may still hold comments in another encoding, such as GBK.
-    declared, _ = detect_encoding(BytesIO(data.decode(errors="replace").encode()).readline)
-    return Source(path, TextIOWrapper(BytesIO(data), declared, "replace").read())
+    encoding, _ = detect_encoding(BytesIO(decoded(data).encode()).readline)
+    text = decoded(data.removeprefix(BOM_UTF8), encoding)
+    return Source(path, text.replace("\r\n", "\n").replace("\r", "\n"), encoding=encoding)
 
 
 def _notebook(path: Path, data: bytes) -> Source:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..attention.forward import QKV, project, read, trace
+from ..attention.forward import QKV, evaluate, project, read
 from ..attention.mistakes import MERGE, ROW_SUM, Mistake, Section
 from ..attention.problem import BATCH, Array, Feature, Problem
 from ..messages import Message
@@ -35,19 +35,19 @@ def _is_last(p: Problem) -> bool:
     "project", "one sequence made of the whole batch", Message("keep its axis"), when=_is_last
 )
 def batch_flattened(qkv: QKV, p: Problem) -> QKV:
-    _, K, V = zip(*(project(read(one)) for one in p.batch()))
+    _, K, V = zip(*(project(read(sequence)) for sequence in p.batch()))
     return qkv[0], np.vstack(K), np.vstack(V)
 
 
 @Section(MISTAKES, "softmax").after("softmax", "a softmax across the batch", ROW_SUM, when=_is_last)
 def softmax_over_batch(_: Array, p: Problem) -> Array:
-    S = np.stack([trace(one).masked for one in p.batch()])
-    return 1 / np.exp(S - trace(p).masked).sum(axis=0)
+    S = np.stack([evaluate(sequence).masked for sequence in p.batch()])
+    return 1 / np.exp(S - evaluate(p).masked).sum(axis=0)
 
 
 @Section(MISTAKES, "merge").after(
     "weigh", "reading (B, h) as (h, B), which mixes the batch", MERGE, "h", when=_is_last
 )
 def batch_and_heads_mixed(_: Array, p: Problem) -> Array:
-    H = np.stack([trace(one).heads for one in p.batch()])
+    H = np.stack([evaluate(sequence).heads for sequence in p.batch()])
     return H.reshape(p.h, len(H), p.T, p.d_k)[:, p.batch_index or 0]

@@ -7,7 +7,6 @@ starting position.
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice, product
@@ -15,33 +14,30 @@ from typing import Any
 
 import numpy as np
 
+from ..arrays import NUMPY, library_of
 from ..attention.mistakes import Mistake, Section
 from ..attention.problem import Array, Feature, Problem
 from ..messages import Message
-from . import mask
-from .variant import (
+from .parameters import (
     DEFAULT,
     OMITTED,
-    Attempt,
     Built,
-    Callee,
-    Coverage,
     Declared,
-    Law,
     Parameter,
     Site,
-    Use,
-    Uses,
-    Variant,
-    differ,
+    Supplier,
+    Suppliers,
 )
+from .variant import ROUNDING, Attempt, Callee, Coverage, Variant
 
 SWITCH_NAME = "(?:use|return|enable|update|with)(?:kv)?(?:cache|past|kv|present)|incremental|decode"
 START_NAME = "start(?:pos|position|idx|index)?|(?:pos|position|seq)?offset|past(?:len|length)"
 START_NAME += "|(?:cache|cur|current)(?:pos|len|idx|index)"
 POSITIONS_NAME = "(?:token|input|cache)?pos(?:itions?)?(?:ids)?"
 PAST_NAME = "(?:layer)?past.*|.*cached?(?:kv|k|v|keys?|values?)?|prev(?:kv|k|v|keys?|values?)"
-MOST_CALLS, MOST_WAYS = 4, 96
+MOST_CALLS = 4  # after the prompt; each costs a whole call of the submission
+MOST_PROTOCOLS = 96  # 8 kinds of cache, with the 12 ways to give it positions, tables and a mask
+Tried = list[tuple[Suppliers, Attempt]]
 
 
 @dataclass(frozen=True)
@@ -57,10 +53,12 @@ class Stepped(Feature):
 
     def calls(self, problem: Problem) -> list[Problem]:
         sequences = [problem.but(X=-problem.X[::-1]), problem] if self.is_second else [problem]
-        return [one.but(span=span) for one in sequences for span in self._spans(problem.T)]
+        return [
+            sequence.but(span=span) for sequence in sequences for span in self._spans(problem.T)
+        ]
 
     def visible(self, problem: Problem) -> Array:
-        """A token sees no key that a later call brings."""
+        """What each token sees: no key that a later call brings."""
         visible = np.zeros((problem.T, problem.T), dtype=np.bool_)
         for span in self._spans(problem.T):
             visible[span, : span.stop] = True
@@ -86,7 +84,7 @@ MISTAKES: list[Mistake] = []
 
 
 @dataclass(frozen=True)
-class Part(Use):
+class Part(Supplier):
     """Outside the calls in steps, it has the author's default, if there is one."""
 
     required: bool
@@ -157,9 +155,8 @@ class Store:
         self.held: list[Any] = []
 
     def update(self, keys: Any, values: Any, *_: Any, **__: Any) -> list[Any]:
-        join = np.concatenate if isinstance(keys, np.ndarray) else sys.modules["torch"].cat
-        new = [keys, values]
-        self.held = [join(pair, -2) for pair in zip(self.held, new)] or new
+        library, new = library_of(keys) or NUMPY, [keys, values]
+        self.held = [library.joined(pair, -2) for pair in zip(self.held, new)] or new
         return self.held
 
     def get_seq_length(self, *_: Any) -> int:
@@ -177,8 +174,8 @@ class Cache(Variant):
     )
     suggested_by = "(?<!cos_)(?<!sin_)(?<!rope_)(?<!mask_)cache|past_|_past|start_pos"
 
-    def uses(self, parameter: Parameter, declared: Declared) -> list[Use]:
-        required, is_flag = parameter.required, isinstance(parameter.default, bool)
+    def suppliers(self, parameter: Parameter, declared: Declared) -> list[Supplier]:
+        required, is_flag = parameter.required, parameter.is_flag
         if parameter.is_named(SWITCH_NAME) or (is_flag and parameter.is_named(PAST_NAME)):
             return [Switch(required)]
         if parameter.site is not Site.CALL:
@@ -186,7 +183,7 @@ class Cache(Variant):
         if parameter.is_named(START_NAME):
             return [Start(required)]
         if parameter.is_named(POSITIONS_NAME):
-            whole: list[Use] = [Start(required)] if parameter.is_named(".*pos") else []
+            whole: list[Supplier] = [Start(required)] if parameter.is_named(".*pos") else []
             return [Positions(required), Positions(required, True), *whole]
         if not parameter.is_named(PAST_NAME):
             return []
@@ -200,131 +197,128 @@ class Cache(Variant):
         ]
 
     def examine(self, callee: Callee) -> Coverage | None:
-        if not callee.works:  # a cache is tested once the rest is right
-            return None
-        probe = _usual(callee)
         has_cache = callee.claimed(self) or callee.declared.mentions(self.suggested_by)
-        tried = []
-        for uses in _ways(callee) if has_cache else []:
-            tried.append((uses, callee.attempt(probe.adding(CACHED), uses)))
-            if tried[-1][1].right:
-                return _coverage(callee, uses, probe)
-        if tried and (intended := _intended(callee, tried)):
-            return _coverage(callee, intended[0], probe)
-        if named := [*_pasts(callee), *callee.uses(Switch)]:
+        if not (has_cache and callee.works):  # a cache is tested once the rest is right
+            return None
+        probe = usual_probe(callee)
+        tried: Tried = []
+        for protocol in protocols(callee):
+            attempt = callee.attempt(probe.adding(CACHED), protocol)
+            if attempt.right:
+                return _coverage(callee, protocol, probe)
+            tried.append((protocol, attempt))
+        if (protocol_meant := intended(callee, tried)) is not None:
+            return _coverage(callee, protocol_meant, probe)
+        if named := [*cache_parameters(callee), *callee.suppliers(Switch)]:
             note = Message("its {name} was not tested: it took no cache that the judge knows")
-            callee.warn(note.filled(name=named[0].name))
-        _warn_of_state(callee)
+            callee.cannot_test(note.filled(name=named[0].name))
         return None
 
     def allows(self, callee: Callee, problem: Problem) -> bool:
         count = sum(isinstance(feature, Stepped) for feature in problem.features)
         return count == 0 or (count == 1 and problem.is_self_attention)
 
-    def law(self, callee: Callee) -> Law | None:
-        probe, law = _usual(callee), Law(Message("a cache agrees with one whole call"))
-        if not _pasts(callee):
-            return None
-        whole = callee.attempt(probe)
-        tried = [callee.attempt(probe.adding(CACHED), uses) for uses in _ways(callee)]
-        running = [one for one in tried if one.output is not None]
-        if any(not differ(one, whole, -1) for one in running):
-            return law
-        intended = _intended(callee, list(zip(_ways(callee), tried)))
-        runs = intended and callee.attempt(probe.adding(CACHED), intended[0]).output is not None
-        breach = Message("its last row differs when the last tokens come one at a time")
-        return law._replace(breach=breach) if runs else None
 
-
-def _usual(callee: Callee) -> Problem:
+def usual_probe(callee: Callee) -> Problem:
+    """The probe with the features that the user asked for, unless it is wrong with those."""
     asked = callee.probe.adding(*callee.task.always)
-    return asked if callee.is_blind or callee.attempt(asked).right else callee.probe
+    return asked if callee.traits.has_unset_weights or callee.attempt(asked).right else callee.probe
 
 
-def _pasts(callee: Callee) -> list[Parameter]:
-    return [p for p, use in callee.uses(Part).items() if isinstance(use, (Returned, Filled))]
+def cache_parameters(callee: Callee) -> list[Parameter]:
+    """Those that take the earlier keys and values."""
+    parts = callee.suppliers(Part).items()
+    return [parameter for parameter, part in parts if isinstance(part, (Returned, Filled))]
 
 
-def _ways(callee: Callee) -> Iterator[Uses]:
+def protocols(callee: Callee) -> Iterator[Suppliers]:
     """Each way to call it in steps. The parameters for K and V, or cos and sin, go together."""
-    pasts, cache, options = _pasts(callee), Cache(), []
-    together = zip(*(cache.uses(parameter, callee.declared) for parameter in pasts))
-    styles = [dict(zip(pasts, ways)) for ways in together] or [{}]
-    by_kind: dict[type, dict[Parameter, list[Use]]] = {}
-    for p, use in callee.uses().items():
-        ways = list(use.in_steps())
-        if p.is_named(POSITIONS_NAME) and p in callee.claimed(cache):
-            ways = [use] if p.required else [*cache.uses(p, callee.declared), Part(False)]
-        by_kind.setdefault(type(use), {})[p] = ways
-    for alike in by_kind.values():
-        options.append([dict(zip(alike, ways)) for ways in zip(*alike.values())])
-    for *others, style in islice(product(*options, styles), MOST_WAYS):
-        yield {p: use for some in (*others, style) for p, use in some.items()}
+    caches = {p: Cache().suppliers(p, callee.declared) for p in cache_parameters(callee)}
+    by_kind: dict[type, dict[Parameter, list[Supplier]]] = {}
+    for parameter, supplier in callee.suppliers().items():
+        by_kind.setdefault(type(supplier), {})[parameter] = _in_steps(callee, parameter, supplier)
+    choices = [_together(alike) for alike in by_kind.values()]
+    for chosen in islice(product(*choices, _together(caches) or [{}]), MOST_PROTOCOLS):
+        yield {parameter: supplier for group in chosen for parameter, supplier in group.items()}
 
 
-def _intended(callee: Callee, tried: list[tuple[Uses, Attempt]]) -> list[Uses]:
-    """The ways in which it keeps something between calls, though wrongly. Likeliest first."""
-    probe, pasts = _usual(callee), _pasts(callee)
-    bare = callee.attempt(probe.adding(CACHED), {p: Unused(p.required) for p in pasts})
+def _in_steps(callee: Callee, parameter: Parameter, supplier: Supplier) -> list[Supplier]:
+    if not (parameter.is_named(POSITIONS_NAME) and parameter in callee.claimed(Cache())):
+        return list(supplier.in_steps())
+    if parameter.required:  # the search has settled it
+        return [supplier]
+    return [*Cache().suppliers(parameter, callee.declared), Part(False)]
+
+
+def _together(choices: dict[Parameter, list[Supplier]]) -> list[Suppliers]:
+    """The first choice of each parameter, then the second of each, and so on."""
+    return [dict(zip(choices, suppliers)) for suppliers in zip(*choices.values())]
+
+
+def intended(callee: Callee, tried: Tried) -> Suppliers | None:
+    """The protocol in which it keeps something between calls, though wrongly. None if in none."""
+    probe, caches = usual_probe(callee), cache_parameters(callee)
+    uncached = callee.attempt(probe.adding(CACHED), {p: Unused(p.required) for p in caches})
     first_call = callee.attempt(probe.but(X=probe.X[:1]).adding(CACHED))
-    if bare.refused or first_call.output is None:  # it may need to be set up in some other way
-        return []
-    unknown = [p for p, use in callee.uses().items() if use is DEFAULT and p.site is Site.CALL]
-    if any(type(p.default) is int and p.default == 0 for p in unknown):  # it may be a position
-        return []
-    if not pasts:
-        alone = callee.attempt(bare.problem.without(Stepped).but(X=bare.problem.X[-1:]))
-        if bare.output is None or alone.output is None:
-            return [tried[0][0]] if callee.claimed(Cache()) else []
-        return [] if np.allclose(bare.output[-1], alone.output, atol=1e-4) else [tried[0][0]]
-    found = []
-    for uses, attempt in tried:
-        ways = [uses[parameter] for parameter in pasts]
-        if isinstance(ways[0], Filled):
-            is_meant = ways[0].kind is not Store and differ(attempt, bare)
-        else:
-            is_meant = bare.output is not None and _is_cache(ways, bare.result[0])
-        if is_meant and not attempt.refused:
-            found.append((attempt.output is None, uses))
-    return [uses for _, uses in sorted(found, key=lambda pair: pair[0])]
+    # It may need to be set up in some other way.
+    if not tried or uncached.refused or first_call.output is None or _may_lack_a_position(callee):
+        return None
+    if not caches:
+        return tried[0][0] if _keeps_it_inside(callee, uncached) else None
+    meant = [
+        (protocol, attempt)
+        for protocol, attempt in tried
+        if _passes_a_cache([protocol[p] for p in caches], attempt, uncached)
+    ]
+    running = [protocol for protocol, attempt in meant if attempt.output is not None]
+    return next(iter(running or [protocol for protocol, _ in meant]), None)
 
 
-def _is_cache(ways: list[Use], result: Any) -> bool:
-    """Whether these take two things from a result, besides its output."""
-    taken = [way.carried(result, None, None) for way in ways]
+def _may_lack_a_position(callee: Callee) -> bool:
+    """Whether a parameter of unknown meaning starts at 0, as a position would."""
+    unknown = [p for p, given in callee.suppliers().items() if given is DEFAULT]
+    return any(p.site is Site.CALL and type(p.default) is int and p.default == 0 for p in unknown)
+
+
+def _keeps_it_inside(callee: Callee, in_steps: Attempt) -> bool:
+    last_token = in_steps.problem.without(Stepped).but(X=in_steps.problem.X[-1:])
+    alone = callee.attempt(last_token)
+    if in_steps.output is None or alone.output is None:
+        return bool(callee.claimed(Cache()))
+    return not np.allclose(in_steps.output[-1], alone.output, atol=ROUNDING)
+
+
+def _passes_a_cache(suppliers: list[Supplier], attempt: Attempt, uncached: Attempt) -> bool:
+    """Whether an object that it is given has an effect, or it returns two things to pass back."""
+    if attempt.refused:
+        return False
+    if isinstance(suppliers[0], Filled):
+        return suppliers[0].kind is not Store and attempt.differs_from(uncached)
+    if uncached.output is None:
+        return False
+    first_result = uncached.result[0]
+    taken = [supplier.carried(first_result, None, None) for supplier in suppliers]
     if len(taken) == 1:
         return isinstance(taken[0], (tuple, list, dict)) and len(taken[0]) == 2
-    return all(hasattr(one, "shape") and one is not result[0] for one in taken)
+    return all(hasattr(array, "shape") and array is not first_result[0] for array in taken)
 
 
-def _coverage(callee: Callee, uses: Uses, probe: Problem) -> Coverage:
-    callee.adopt(uses)
-    pasts, features = _pasts(callee), [CACHED, FROM_EMPTY]
-    if pasts or callee.can_reset or callee.attempt(probe.adding(SECOND)).right:
+def _coverage(callee: Callee, protocol: Suppliers, probe: Problem) -> Coverage:
+    callee.adopt(protocol)
+    caches, features = cache_parameters(callee), [CACHED, FROM_EMPTY]
+    if caches or callee.traits.can_reset or callee.attempt(probe.adding(SECOND)).right:
         features.append(SECOND)  # or else each sequence needs a layer of its own
-    by_ones, by_twos = (callee.attempt(probe.adding(one)) for one in (CACHED, IN_TWOS))
-    if by_ones.right and not by_twos.right:
-        callee.warn(Message("with a cache, it is right for one new token at a time, not two"))
-    if not pasts:
+    if not caches:
         from_start = Message("kept inside, from a starting position")
-        detail = from_start if callee.uses(Start) else Message("kept inside")
-    elif isinstance(uses[pasts[0]], Filled):
+        detail = from_start if callee.suppliers(Start) else Message("kept inside")
+    elif isinstance(protocol[caches[0]], Filled):
         detail = Message("an object that it fills")
     else:
         detail = Message("returned, and passed back")
-    varied = [p.name for p, use in callee.uses(Part).items() if type(use) is not Part]
+    varied = [p.name for p, part in callee.suppliers(Part).items() if type(part) is not Part]
     return Coverage(
         features, detail, varied, [Message("a cache ({how})", how=detail)], desirable=[IN_TWOS]
     )
-
-
-def _warn_of_state(callee: Callee) -> None:
-    """Without a cache, a layer should keep nothing from one call to the next, such as a mask."""
-    if not callee.owns_weights or callee.declared.mentions(Cache.suggested_by):
-        return
-    masks = tuple(use.feature for use in callee.uses(mask.Mask).values())
-    if not callee.attempt(callee.probe.adding(Repeated("repeated", "", 1, masks))).right:
-        callee.warn(Message("a second call on the same layer depends on the first"))
 
 
 def _is_stepped(p: Problem) -> bool:

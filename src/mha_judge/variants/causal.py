@@ -6,23 +6,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..arrays import TORCH
 from ..attention.forward import Change
 from ..attention.mistakes import Mistake, Section
 from ..attention.problem import Array, Feature, Problem
 from ..messages import Joined, Message
-from .variant import (
+from .parameters import (
     DEFAULT,
-    Callee,
-    Coverage,
     Declared,
     Fixed,
-    Law,
     Parameter,
-    Use,
-    Variant,
-    differ,
-    with_token_negated,
+    Supplier,
 )
+from .variant import Callee, Coverage, Variant
 
 FLAG_NAME = ".*(?:causal|casual|autoregress)(?:ive|ity|mask|masking)?"
 
@@ -38,7 +34,7 @@ MISTAKES: list[Mistake] = []
 
 
 @dataclass(frozen=True)
-class Flag(Use):
+class Flag(Supplier):
     is_plain: bool = True  # its name says causal; `mask=False` may mean anything
     yields_to: Feature | None = None  # a mere hint is off where this mask hides more
 
@@ -64,10 +60,10 @@ class CausalAttention(Variant):
         "Why: a model that predicts the next token must not see it, so token i sees tokens 0 to i."
     )
 
-    def uses(self, parameter: Parameter, declared: Declared) -> list[Use]:
+    def suppliers(self, parameter: Parameter, declared: Declared) -> list[Supplier]:
         if parameter.is_named(FLAG_NAME):
             return [Flag()]
-        if isinstance(parameter.default, bool) and parameter.is_named(".*mask.*"):
+        if parameter.is_flag and parameter.is_named(".*mask.*"):
             # Beside a mask, `use_mask` switches that mask on.
             has_mask = any(p != parameter and p.is_named(".*mask.*") for p in declared.parameters)
             return [DEFAULT if has_mask else Flag(is_plain=False)]
@@ -75,8 +71,10 @@ class CausalAttention(Variant):
 
     def examine(self, callee: Callee) -> Coverage | None:
         if callee.probe.has(Causal):  # it is causal with them off, so they are for something else
-            callee.adopt({p: DEFAULT for p, flag in callee.uses(Flag).items() if not flag.is_plain})
-        flags = callee.uses(Flag)
+            callee.adopt(
+                {p: DEFAULT for p, flag in callee.suppliers(Flag).items() if not flag.is_plain}
+            )
+        flags = callee.suppliers(Flag)
         if ALWAYS in callee.task.always:
             return self.coverage_always([parameter.name for parameter in flags])
         if not flags or callee.probe.has(Causal):
@@ -88,31 +86,22 @@ class CausalAttention(Variant):
         names = [parameter.name for parameter in flags]
         return Coverage([FLAGGED], Message("{names} on and off", names=Joined(names)), names)
 
-    def law(self, callee: Callee) -> Law | None:
-        if ALWAYS not in callee.task.always:
-            return None
-        problem, law = callee.probe.adding(ALWAYS), Law(Message("a later token changes nothing"))
-        changed = callee.attempt(with_token_negated(problem, problem.T - 1))
-        if differ(callee.attempt(problem), changed, slice(-1)):
-            return law._replace(
-                breach=Message("earlier rows change when its last token is negated")
-            )
-        return law
-
     def allows(self, callee: Callee, problem: Problem) -> bool:
         if not problem.has(Causal) or len(problem.features) == 1 or problem.calls():
             return True
         if problem.key_count != problem.T:  # the triangle could start in either corner
             return False
-        tried = callee.attempt(problem)
-        if tried.crash:  # PyTorch documents that its own function may not take a mask as well
-            return "is_causal" not in str(tried.crash)
+        with TORCH.ready_made_calls() as calls:
+            attempt = callee.attempt(problem)
+        if attempt.crash:  # PyTorch documents that its own attention may not take a mask as well
+            return not any(call.is_causal and not call.has_returned for call in calls)
         # Some code is causal only where it attends to its own sequence.
-        plain = problem.but(
-            features=tuple(f for f in problem.features if f.visible(problem) is None)
+        unhidden = tuple(
+            feature for feature in problem.features if feature.visible(problem) is None
         )
-        is_only_for_itself = not problem.is_self_attention and callee.gives(tried, plain)
-        return not (is_only_for_itself and callee.attempt(callee.probe.adding(FLAGGED)).right)
+        if problem.is_self_attention or not callee.gives(attempt, problem.but(features=unhidden)):
+            return True
+        return not callee.attempt(callee.probe.adding(FLAGGED)).right
 
 
 def _with_past(p: Problem, change: Change) -> Array | None:

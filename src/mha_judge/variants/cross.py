@@ -51,36 +51,41 @@ class CrossAttention(Variant):
     )
 
     def examine(self, callee: Callee) -> Coverage | None:
-        if callee.token_inputs == 1 or callee.has_positions:
+        if not has_separate_keys(callee) or refuses_other_keys(callee):
             return None
-        if not callee.is_projected and callee.attempt(callee.probe.adding(OTHER_KEYS)).refused:
-            callee.warn(Message("it refuses keys from another sequence, so none were tested"))
-            return None
-        # Given Q, K and V, it has three different inputs in every problem.
-        features = [] if callee.is_projected else list(self.features[: callee.token_inputs - 1])
-        if not _takes_other_lengths(callee):
+        features: list[Feature] = list(self.features[: callee.traits.token_inputs - 1])
+        if callee.traits.is_projected:  # it has three different inputs in every problem
+            features = []
+        if not (may_take_other_lengths(callee) and _means_to_take_them(callee)):
             return Coverage(features, Message("keys from another sequence of the same length"))
         return Coverage(
             [*features, MORE_KEYS, FEWER_KEYS], Message("more and fewer keys than queries")
         )
 
 
-def _takes_other_lengths(callee: Callee) -> bool:
-    if callee.is_told_length or callee.task.always or callee.probe.features:
+def has_separate_keys(callee: Callee) -> bool:
+    return callee.traits.token_inputs > 1 and not callee.has_positions
+
+
+def refuses_other_keys(callee: Callee) -> bool:
+    if callee.traits.is_projected:
         return False
-    if callee.uses(tiles.Block):  # it is mostly written for one sequence
-        problems = [callee.probe.adding(one, tiles.RAGGED) for one in (MORE_KEYS, FEWER_KEYS)]
-        takes_them = all(callee.attempt(problem).right for problem in problems)
-        if not takes_them and callee.attempt(callee.probe.adding(tiles.RAGGED)).right:
-            callee.warn(Message("its blocks are right only for as many keys as queries"))
-        return takes_them
-    tried = callee.attempt(callee.probe.adding(MORE_KEYS))
-    is_titled = any(map(SELF_ATTENTION.search, callee.titles))
-    is_for_itself = tried.refused or is_titled or callee.uses(cache.Part)
-    if callee.works and tried.crash and is_for_itself:
-        callee.warn(Message("it crashes on more keys than queries, which self-attention never has"))
-        return False
-    return True
+    return callee.attempt(callee.probe.adding(OTHER_KEYS)).refused
+
+
+def may_take_other_lengths(callee: Callee) -> bool:
+    """Whether nothing ties the number of its keys to that of its queries."""
+    return not (callee.traits.is_told_length or callee.task.always or callee.probe.features)
+
+
+def _means_to_take_them(callee: Callee) -> bool:
+    if callee.suppliers(tiles.Block):  # it is mostly written for one sequence
+        lengths = MORE_KEYS, FEWER_KEYS
+        return all(callee.attempt(callee.probe.adding(n, tiles.RAGGED)).right for n in lengths)
+    attempt = callee.attempt(callee.probe.adding(MORE_KEYS))
+    is_titled_so = any(map(SELF_ATTENTION.search, callee.traits.titles))
+    is_for_itself = attempt.refused or is_titled_so or callee.suppliers(cache.Part)
+    return not (callee.works and attempt.crash and is_for_itself)
 
 
 def _made_from(p: Problem, keys: int, values: int) -> QKV:

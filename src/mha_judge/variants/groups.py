@@ -6,16 +6,20 @@ That is plain attention whose W_K and W_V repeat their columns.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from re import search
 
 import numpy as np
 
 from ..attention.forward import QKV
 from ..attention.mistakes import Mistake, Section
 from ..attention.problem import Array, Feature, Problem, setting
-from ..attention.recipes import head_counts, mild
+from ..attention.recipes import head_counts, random_problem
 from ..messages import Message
-from .variant import Callee, Coverage, Declared, Parameter, Use, Variant
+from .parameters import (
+    Declared,
+    Parameter,
+    Supplier,
+)
+from .variant import Callee, Coverage, Variant
 
 COUNT = "(?:n|num|nb|count)?"
 KEY_HEADS = f"{COUNT}(?:kv|keyvalue|key)(?:heads?|h){COUNT}|{COUNT}heads?(?:kv|k)|nkv"
@@ -30,7 +34,7 @@ class Groups(Feature):
 
     def sizes(self, d_model: int, h: int) -> tuple[int, int]:
         is_shared = h > self.count if self.count else len(head_counts(h)) > 2
-        heads = h if is_shared else 6
+        heads = h if is_shared else 6  # the fewest that can be grouped in two ways
         return d_model // h * heads, heads
 
     def sharing(self, h: int) -> Array:
@@ -60,12 +64,12 @@ ONE = Groups("one_key_head", Message("with one head of keys and values"), count=
 MISTAKES: list[Mistake] = []
 
 
-class KeyHeads(Use):
+class KeyHeads(Supplier):
     def value(self, problem: Problem) -> int:
         return problem.key_heads
 
 
-class GroupSize(Use):
+class GroupSize(Supplier):
     def value(self, problem: Problem) -> int:
         return problem.h // problem.key_heads
 
@@ -82,7 +86,7 @@ class GroupedQueries(Variant):
     suggested_by = f"group(?:ed)?.?q|gqa|{ONE_KEY_HEAD}"
     comes_first = shapes_layers = True
 
-    def uses(self, parameter: Parameter, declared: Declared) -> list[Use]:
+    def suppliers(self, parameter: Parameter, declared: Declared) -> list[Supplier]:
         if parameter.is_named(KEY_HEADS):
             return [KeyHeads()]
         return [KeyHeads(), GroupSize()] if parameter.is_named(GROUPS) else []
@@ -90,38 +94,39 @@ class GroupedQueries(Variant):
     def other_shapes(self, declared: Declared, h: int) -> list[Feature]:
         always = Always("key_heads", SOME.phrase)
         in_runs = [replace(always, count=count) for count in head_counts(h)[:-1]]
-        return [*in_runs, *(replace(one, alternate=True) for one in in_runs[1:])]
+        return [*in_runs, *(replace(groups, alternate=True) for groups in in_runs[1:])]
 
     def examine(self, callee: Callee) -> Coverage | None:
         for feature in callee.always:
             if isinstance(feature, Groups):
                 return _built_in(callee, feature)
         names = [parameter.name for parameter in callee.claimed(self)]
-        if not (names or (callee.is_projected and "h" in callee.layout)) or callee.is_blind:
+        traits, some = callee.traits, SOME
+        is_given_heads = traits.is_projected and "h" in callee.layout
+        if traits.has_unset_weights or not (names or is_given_heads):
             return None
-        some = SOME
-        tried = callee.attempt(callee.probe.adding(SOME))
-        if not (names or tried.right or search(self.suggested_by, callee.declared.title.lower())):
+        attempt = callee.attempt(callee.probe.adding(SOME))
+        if not (names or attempt.right or callee.declared.is_titled(self.suggested_by)):
             return None
-        if tried.output is None and not tried.crash and callee.owns_weights:
+        if attempt.misfits and traits.owns_weights:
             note = Message("its layers for K and V do not follow {name}, so no groups were tested")
-            callee.warn(note.filled(name=names[0]))
+            callee.cannot_test(note.filled(name=names[0]))
             return None
         detail = Message("one, some and all key heads, shared in consecutive runs")
         other = replace(SOME, alternate=True)
-        if callee.owns_weights and callee.attempt(callee.probe.adding(other)).right:
+        if callee.traits.owns_weights and callee.attempt(callee.probe.adding(other)).right:
             some, detail = other, Message("one, some and all key heads, shared in turn")
         takes_one = not callee.attempt(callee.probe.adding(ONE)).refused
         return Coverage([some, ONE] if takes_one else [some], detail, names)
 
 
 def _built_in(callee: Callee, feature: Groups) -> Coverage:
-    if not callee.is_built:  # with two heads, half of them is also one
-        wider = callee.attempt(mild(5, 12, 6).adding(*callee.probe.features))
-        if wider.output is None and not wider.crash:
-            raise callee.decline(Message("no parameter seems to set its number of key heads"))
-    said = Message("{count} key heads", count=feature.count)
-    detail = Message("one key head") if feature.count == 1 else said
+    if not callee.traits.is_built:  # with two heads, half of them is also one
+        wider = callee.attempt(random_problem(5, 12, 6).adding(*callee.probe.features))
+        if wider.misfits:
+            raise callee.declined(Message("no parameter seems to set its number of key heads"))
+    several = Message("{count} key heads", count=feature.count)
+    detail = Message("one key head") if feature.count == 1 else several
     return Coverage([feature], detail, facts=[detail])
 
 

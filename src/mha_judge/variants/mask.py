@@ -5,42 +5,41 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 
 import numpy as np
 
+from ..arrays import TORCH
 from ..attention.forward import Change
 from ..attention.mistakes import Mistake, Section
-from ..attention.problem import BATCH, Array, Feature, Problem
-from ..attention.recipes import designed, mild
+from ..attention.problem import Array, Feature, Problem
+from ..crash import Crash
 from ..messages import Joined, Message, UsageError
 from . import causal, window
-from .variant import (
+from .parameters import (
+    NONE,
     OMITTED,
-    Attempt,
-    Callee,
-    Coverage,
     Declared,
     Fixed,
-    Law,
     Parameter,
     Site,
-    Use,
-    Variant,
-    differ,
-    with_token_negated,
+    Supplier,
 )
+from .variant import Attempt, Callee, Coverage, Variant
 
 LENGTHS_NAME = "validlen(?:gth)?s?|lengths|seqlens"
 PADDING_NAME = f".*pad.*|(?:key|k|kv)mask|{LENGTHS_NAME}"
 NAME = f"(?!.*(?:head|q|query)mask).*mask.*|{LENGTHS_NAME}|atte?n(?:tion)?bias"
 PLAIN_NAME = f"(?:att|attn|attention|causal)?mask|{PADDING_NAME}"  # it surely serves every call
+MISSPELT = 0.8  # the likeness of `unsqeeze` to `unsqueeze` is above this, and `mask` to `max` below
+SHOWN = 0.55  # the share of a mask that is not hidden; saved cases depend on it
 
 
 class Pairs(Feature):
     def visible(self, problem: Problem) -> Array:
-        """No row is hidden whole, even together with padding or the future."""
+        """A random mask. No row is hidden whole, even together with padding or the future."""
         T, keys = problem.T, problem.key_count
-        visible = np.random.RandomState(1 + problem.neighbour).random_sample((T, keys)) < 0.55
+        visible = np.random.RandomState(1 + problem.neighbour).random_sample((T, keys)) < SHOWN
         last_kept = _unpadded(problem) - 1 if PADDING in problem.features else keys - 1
         visible[np.arange(T), np.minimum(np.arange(T) // 2, last_kept)] = True
         if problem.has(window.Window):
@@ -61,7 +60,7 @@ class Holes(Feature):
 
 
 def _unpadded(problem: Problem) -> int:
-    """In the middle of a batch it has the most padding, and at the end less than others."""
+    """How many keys are real: fewest in the middle of a batch, and more at its end."""
     hidden = (1 + (problem.batch_index or 1) + problem.neighbour) % 3
     return max(problem.key_count - hidden, 1)
 
@@ -74,6 +73,7 @@ HOLES = Holes("holes", "", batch_index=1)  # padding is often at the end, so thi
 Axes = tuple[str, ...]
 PAIR_SHAPES = ["B,1,T,T", "B,T,T", "T,T", "B,h,T,T", "B·h,T,T", "T,T,B"]
 KEY_SHAPES = ["B,T", "B,1,T", "B,1,1,T", "T"]
+LENGTHS_SHAPES = ["B,T", "B,1,T", "B,1,1,T", "B,1,1,1,T"]  # the T is summed away
 
 
 @dataclass(frozen=True)
@@ -107,13 +107,13 @@ def parse_shape(text: str) -> Axes:
     return axes
 
 
-class Unmasked(Use):
+class Unmasked(Supplier):
     def value(self, problem: Problem) -> object:
         return OMITTED
 
 
 @dataclass(frozen=True)
-class Mask(Use):
+class Mask(Supplier):
     """One convention: what the mask hides, its shape, and what its numbers mean."""
 
     feature: Feature
@@ -126,7 +126,7 @@ class Mask(Use):
     absent: object = OMITTED  # what it gets where nothing is hidden, unless it requires a mask
     is_cut: bool = True  # to the rows of one call; or else the code does that itself
 
-    def in_steps(self) -> list[Use]:
+    def in_steps(self) -> list[Supplier]:
         return [self, replace(self, is_cut=False)]
 
     @property
@@ -145,14 +145,14 @@ class Mask(Use):
         sequences = problem.batch() if has_batch_axis else [problem]
         visible = np.ones((len(sequences), problem.T, problem.key_count), dtype=np.bool_)
         for feature in hiding:
-            visible &= np.array([feature.visible(one) for one in sequences])
+            visible &= np.array([feature.visible(sequence) for sequence in sequences])
         if self.is_cut:
             visible = visible[:, problem.span, : problem.span.stop]
         encoded = np.array(self.meaning.encode(self._shaped(visible, problem.h)))
         return encoded if encoded.ndim else encoded.item()
 
     def _shaped(self, visible: Array, h: int) -> Array:
-        """From (B, queries, keys)."""
+        """The mask in its own axes, from (B, queries, keys)."""
         B, T, keys = visible.shape
         if self.axes.count("T") == 1:
             visible, T = visible[:, -1], keys
@@ -165,25 +165,33 @@ class Mask(Use):
 
 
 def conventions(parameter: Parameter, is_batched: bool, stated: Axes = ()) -> list[Mask]:
-    """Those to try. A mask whose name says padding hides each sequence's own keys."""
+    """The conventions to try. A mask whose name says padding hides each sequence's own keys."""
+    if parameter.is_named(LENGTHS_NAME):
+        shapes = _axes(LENGTHS_SHAPES if is_batched else ["T"])
+        return [Mask(PADDING, axes, LENGTHS, is_batched, parameter.required) for axes in shapes]
     is_padding = parameter.is_named(PADDING_NAME)
-    shapes = KEY_SHAPES + PAIR_SHAPES if is_padding else PAIR_SHAPES + KEY_SHAPES
-    if parameter.is_named(LENGTHS_NAME):  # one for each sequence, with any axes that it may need
-        shapes = ["B,T", "B,1,T", "B,1,1,T", "B,1,1,1,T"] if is_batched else ["T"]
-        axes_of = (tuple(shape.split(",")) for shape in shapes)
-        return [Mask(PADDING, axes, LENGTHS, is_batched, parameter.required) for axes in axes_of]
     found = []
-    for axes in [stated] if stated else [tuple(shape.split(",")) for shape in shapes]:
-        has_batch = "B" in "".join(axes)
-        if stated or has_batch == is_batched or not (has_batch or is_padding):
-            feature = PADDING if is_padding or axes.count("T") == 1 else PAIRS
-            meanings = [*MEANINGS, LENGTHS] if axes == ("B", "T") and not stated else MEANINGS
-            found += [Mask(feature, axes, m, is_batched, parameter.required) for m in meanings]
+    shapes = [stated] if stated else _usual_shapes(is_padding, is_batched)
+    for axes in shapes:
+        feature = PADDING if is_padding or axes.count("T") == 1 else PAIRS
+        meanings = [*MEANINGS, LENGTHS] if axes == ("B", "T") and not stated else MEANINGS
+        found += [Mask(feature, axes, m, is_batched, parameter.required) for m in meanings]
     return found
 
 
+def _usual_shapes(is_padding: bool, is_batched: bool) -> list[Axes]:
+    shapes = KEY_SHAPES + PAIR_SHAPES if is_padding else PAIR_SHAPES + KEY_SHAPES
+    if not is_batched:
+        return _axes([shape for shape in shapes if "B" not in shape])
+    return _axes([shape for shape in shapes if "B" in shape or not is_padding])
+
+
+def _axes(shapes: list[str]) -> list[Axes]:
+    return [tuple(shape.split(",")) for shape in shapes]
+
+
 MISTAKES: list[Mistake] = []
-NONE_PASSED = Message("--causal passes no mask; if the caller hides the future, leave the flag out")
+Tried = list[tuple[Mask, Attempt]]
 
 
 class Masks(Variant):
@@ -196,128 +204,111 @@ class Masks(Variant):
         "score must be -inf before the softmax."
     )
 
-    def uses(self, parameter: Parameter, declared: Declared) -> list[Use]:
+    def suppliers(self, parameter: Parameter, declared: Declared) -> list[Supplier]:
         if not parameter.is_named(NAME) or parameter.site not in (Site.CALL, Site.CONSTRUCTOR):
             return []
         if parameter.required:
-            return [Fixed(None), *conventions(parameter, is_batched=True)]
+            return [NONE, *conventions(parameter, is_batched=True)]
         return [Unmasked()] if parameter.default is None else []
 
     def examine(self, callee: Callee) -> Coverage | None:
-        parameters = [p for p in callee.claimed(self) if p.required or p.site is Site.CALL]
-        if callee.task.mask_shape and not parameters:
-            callee.warn(Message("--mask-shape was given, but no parameter seems to take a mask"))
-        if not (parameters and callee.works):  # a mask is tested once the rest is right
+        if not callee.works:  # a mask is tested once the rest is right
             return None
-        stated, found = callee.task.mask_shape, dict[Parameter, Mask]()
-        is_for_keys = stated.count("T") == 1
-        meant = min(parameters, key=lambda p: p.is_named(PADDING_NAME) != is_for_keys)
+        parameters, found = mask_parameters(callee), dict[Parameter, Mask]()
         for parameter in sorted(parameters, key=lambda p: not p.is_named(PADDING_NAME)):
-            options = conventions(
-                parameter, "B" in callee.layout, stated if parameter is meant else ()
-            )
-            options = [o for o in options if all(o.feature != m.feature for m in found.values())]
-            if callee.uses()[parameter] == Fixed(None):
-                options = [replace(one, required=False, absent=None) for one in options]
-            mask = _settle(
-                callee, parameter, options, is_stated=bool(stated) and parameter is meant
-            )
+            taken = [mask.feature for mask in found.values()]
+            mask = _settled(callee, parameter, candidates(callee, parameter, taken))
             if isinstance(mask, Mask):
-                found[parameter] = _beside_flags(callee, parameter, mask)
+                found[parameter] = mask
+                _adopt(callee, parameter, mask)
             else:
                 note = Message("its parameter {name} was not tested: {reason}")
-                callee.warn(note.filled(name=parameter.name, reason=mask))
-        if not found:
-            return None
-        if callee.task.always and not (callee.probe.features or callee.uses(causal.Flag)):
-            callee.warn(NONE_PASSED)
-        found = {p: found[p] for p in parameters if p in found}
-        facts = [Joined([p.name, mask.meaning.words], " ") for p, mask in found.items()]
-        details = [Joined([p.name, m.shape, m.meaning.words], " ") for p, m in found.items()]
-        features = [one for one in self.features if any(m.feature is one for m in found.values())]
-        shapes = Joined([mask.shape for mask in found.values()], Message(" and "))
-        return Coverage(features, Joined(details), [p.name for p in found], facts, shapes)
-
-    def law(self, callee: Callee) -> Law | None:
-        law, runs = Law(Message("a hidden token changes nothing")), False
-        for parameter in [p for p in callee.claimed(self) if p.is_named(PLAIN_NAME)][:1]:
-            for mask in conventions(parameter, "B" in callee.layout, callee.task.mask_shape):
-                uses = {parameter: replace(mask, feature=HOLES)}
-                problem = callee.probe.adding(HOLES)
-                one = callee.attempt(problem, uses)
-                if one.output is not None:
-                    other, runs = callee.attempt(with_token_negated(problem, 1), uses), True
-                    if not differ(one, other, np.arange(problem.T) != 1):
-                        return law
-        breach = Message(
-            "with token 1 hidden by any kind of mask, other rows change if it is negated"
-        )
-        return law._replace(breach=breach) if runs else None
+                callee.cannot_test(note.filled(name=parameter.name, reason=mask))
+        return _coverage({p: found[p] for p in parameters if p in found}) if found else None
 
     def allows(self, callee: Callee, problem: Problem) -> bool:
-        """With another sequence, a mask that went untested may be the one that counts."""
         if PADDING in problem.features and problem.calls():  # it would hide the newest tokens
             return False
-        tested = {mask.feature for mask in callee.uses(Mask).values()}
+        # With another sequence, a mask that went untested may be the one that counts.
+        tested = {mask.feature for mask in callee.suppliers(Mask).values()}
         has_spare = len(callee.claimed(self)) > len(tested)
         return not (has_spare and _is_masked(problem) and not problem.is_self_attention)
 
 
-def _settle(
-    callee: Callee, parameter: Parameter, options: list[Mask], is_stated: bool
-) -> Mask | Message:
+def mask_parameters(callee: Callee) -> list[Parameter]:
+    return [p for p in callee.claimed(Masks()) if p.required or p.site is Site.CALL]
+
+
+def stated_shape(callee: Callee, parameter: Parameter) -> Axes:
+    """The axes of --mask-shape, if this is the parameter that they suit best."""
+    stated = callee.task.mask_shape
+    is_for_keys = stated.count("T") == 1
+    meant = min(mask_parameters(callee), key=lambda p: p.is_named(PADDING_NAME) != is_for_keys)
+    return stated if parameter == meant else ()
+
+
+def candidates(callee: Callee, parameter: Parameter, taken: list[Feature]) -> list[Mask]:
+    """Its conventions, but for the kinds of mask that other parameters have taken."""
+    every = conventions(parameter, "B" in callee.layout, stated_shape(callee, parameter))
+    free = [mask for mask in every if mask.feature not in taken]
+    supplier = callee.suppliers()[parameter]
+    if supplier == NONE or (isinstance(supplier, Mask) and supplier.absent is None):
+        return [replace(mask, required=False, absent=None) for mask in free]
+    return free
+
+
+def _coverage(masks: dict[Parameter, Mask]) -> Coverage:
+    used = {mask.feature for mask in masks.values()}
+    return Coverage(
+        features=[feature for feature in Masks.features if feature in used],
+        detail=Joined(Joined([p.name, m.shape, m.meaning.words], " ") for p, m in masks.items()),
+        parameters=[parameter.name for parameter in masks],
+        facts=[Joined([p.name, mask.meaning.words], " ") for p, mask in masks.items()],
+        brief=Joined([mask.shape for mask in masks.values()], Message(" and ")),
+    )
+
+
+def _settled(callee: Callee, parameter: Parameter, masks: list[Mask]) -> Mask | Message:
     """The convention that the mask follows or, if wrong, means to. Or why neither is known."""
-    if not options:
+    if not masks:
         return Message("a mask of its kind was")
-    tried: list[tuple[Mask, Attempt]] = []
-    for mask in options:
-        if mask.meaning is INFINITE and _scales_it_down(callee, tried[-1][1]):  # after ADDED
+    tried: Tried = []
+    for mask in masks:
+        if mask.meaning is INFINITE and _only_dims(callee, added=tried[-1][1]):
             continue
-        tried.append((mask, callee.attempt(callee.probe.adding(mask.feature), {parameter: mask})))
-        if tried[-1][1].right:
-            _warn_of_holes(callee, parameter, mask)
-            _warn_of_high_scores(callee, parameter, mask)
-            if not is_stated:
-                _warn_of_other_shapes(callee, parameter, mask, options, tried[-1][1])
+        attempt = callee.attempt(callee.probe.adding(mask.feature), {parameter: mask})
+        if attempt.right:
             return mask
-    running = [(mask, attempt) for mask, attempt in tried if attempt.output is not None]
+        tried.append((mask, attempt))
     if any(attempt.ran_away for _, attempt in tried):
         return Message("with a mask, it did not end")
-    if not running:
-        flags_off = dict.fromkeys(callee.uses(causal.Flag), Fixed(False))
-        on = {**flags_off, parameter: Fixed(True)}
-        switched = callee.attempt(callee.probe.adding(causal.ALWAYS), on)
-        if switched.right and not callee.probe.features:
-            return Message("it is a switch for causal attention")
-        if is_stated or _fails_on_any_mask([attempt for _, attempt in tried]):
-            return options[0]
-        return Message(
-            "it took no mask that the judge knows ({error})", error=tried[0][1].said[:120]
-        )
-    is_alone = len(callee.claimed(Masks())) == 1
-    must_work = is_stated or is_alone or parameter.is_named(PLAIN_NAME)
-    if not must_work or any(_is_no_mistake(callee, attempt) for _, attempt in running):
-        return Message("it does not act as any mask that the judge knows")
-
-    def is_neutral(mask: Mask) -> bool:
-        """In the intended convention, a mask that hides nothing changes nothing."""
-        return callee.attempt(callee.probe, {parameter: replace(mask, required=True)}).right
-
-    return next((mask for mask, _ in running if is_neutral(mask)), running[0][0])
+    if running := [(mask, attempt) for mask, attempt in tried if attempt.output is not None]:
+        return _intended(callee, parameter, running)
+    if _is_causal_switch(callee, parameter):
+        return Message("it is a switch for causal attention")
+    attempts = [attempt for _, attempt in tried]
+    if stated_shape(callee, parameter) or _fails_on_any_mask(callee, parameter, attempts):
+        return masks[0]
+    error = attempts[0].error_text[:120]
+    return Message("it took no mask that the judge knows ({error})", error=error)
 
 
-def _scales_it_down(callee: Callee, added: Attempt) -> bool:
+def _only_dims(callee: Callee, added: Attempt) -> bool:
     """Whether -1e9 only dims a key, as in `(1 - mask) * -1e-9`. Then -inf would pass by luck."""
     return added.output is not None and not callee.gives(added, callee.probe)
 
 
-def _fails_on_any_mask(attempts: list[Attempt]) -> bool:
-    """Whether the error does not depend on the mask, and is no call for another kind of thing."""
-    first = attempts[0]
-    if re.search("is not defined|ambiguous|no attribute '(?!mask')", first.said):
-        return True
-    is_on_purpose = first.refused or not first.crash or "callable" in first.said
-    return not is_on_purpose and all(attempt.said == first.said for attempt in attempts)
+def _intended(callee: Callee, parameter: Parameter, running: Tried) -> Mask | Message:
+    """The convention that a wrong mask was meant to follow, if it must be a mask at all."""
+    is_alone = len(callee.claimed(Masks())) == 1
+    must_work = is_alone or parameter.is_named(PLAIN_NAME) or stated_shape(callee, parameter)
+    if not must_work or any(_is_no_mistake(callee, attempt) for _, attempt in running):
+        return Message("it does not act as any mask that the judge knows")
+    masks = [mask for mask, _ in running]
+    for mask in masks:  # in the intended convention, a mask that hides nothing changes nothing
+        if callee.attempt(callee.probe, {parameter: replace(mask, required=True)}).right:
+            return mask
+    return masks[0]
 
 
 def _is_no_mistake(callee: Callee, attempt: Attempt) -> bool:
@@ -328,72 +319,44 @@ def _is_no_mistake(callee: Callee, attempt: Attempt) -> bool:
     return PADDING in attempt.problem.features and callee.gives(attempt, attempt.problem, rows)
 
 
-def _warn_of_holes(callee: Callee, parameter: Parameter, mask: Mask) -> None:
-    if mask.feature is not PADDING or mask.meaning is LENGTHS:
-        return
-    holed = callee.attempt(callee.probe.adding(HOLES), {parameter: replace(mask, feature=HOLES)})
-    if not (holed.right or holed.refused):
-        note = Message("its {name} is right only where the hidden keys are the last ones")
-        callee.warn(note.filled(name=parameter.name))
+def _is_causal_switch(callee: Callee, parameter: Parameter) -> bool:
+    flags_off = dict.fromkeys(callee.suppliers(causal.Flag), Fixed(False))
+    switched_on = {**flags_off, parameter: Fixed(True)}
+    attempt = callee.attempt(callee.probe.adding(causal.ALWAYS), switched_on)
+    return attempt.right and not callee.probe.features
 
 
-def _warn_of_high_scores(callee: Callee, parameter: Parameter, mask: Mask) -> None:
-    """Code that hides after exp is right, until a hidden score makes the others underflow."""
-    loud = designed([1] * 5, [-900, -900, -900, -900, 900], [1] * 5).adding(*callee.probe.features)
-    output = callee.attempt(loud.adding(mask.feature), {parameter: mask}).output
-    if output is not None and np.isnan(output).any() and callee.attempt(loud).right:
-        note = Message("it gives NaN where its {name} hides a score far above the others")
-        callee.warn(note.filled(name=parameter.name))
+def _fails_on_any_mask(callee: Callee, parameter: Parameter, attempts: list[Attempt]) -> bool:
+    """Whether the crash does not depend on the mask, and is no call for another kind of thing."""
+    crash = attempts[0].crash
+    if not crash or crash.is_refusal or _wants_an_object(callee, parameter, crash):
+        return False
+    if crash.is_unavoidable or crash.tests_truth or crash.missing_attribute:
+        return True
+    return all(attempt.error_text == crash.text for attempt in attempts)
 
 
-def _warn_of_other_shapes(
-    callee: Callee, parameter: Parameter, right: Mask, options: list[Mask], passed: Attempt
-) -> None:
-    """Warn if the code invites another number of axes, and is wrong with it.
-
-    It does so by a branch that only those take, or by taking a batch but no mask for each sequence.
-    """
-    alike = [one for one in options if one.meaning is right.meaning and one.axes[-1] == "T"]
-    lacks_batch = right.is_batched and "B" not in "".join(right.axes)
-    # With as many heads as sequences, a mask on the wrong axis raises no error.
-    even = mild(5, 3 * BATCH, BATCH).adding(*callee.probe.features)
-
-    def warn_if_by_luck(mask: Mask) -> None:
-        attempt = callee.attempt(even.adding(mask.feature), {parameter: mask})
-        if attempt.output is not None and not attempt.right and callee.attempt(even).right:
-            note = Message("its {name} of shape {shape} is wrong for as many sequences as heads")
-            callee.warn(note.filled(name=parameter.name, shape=mask.shape))
-
-    warn_if_by_luck(right)
-    for count in {len(one.axes) for one in alike} - {len(right.axes)}:
-        masks = [one for one in alike if len(one.axes) == count]
-        tried = [callee.attempt(callee.probe.adding(m.feature), {parameter: m}) for m in masks]
-        for mask in [mask for mask, attempt in zip(masks, tried) if attempt.right][:1]:
-            warn_if_by_luck(mask)
-        if any(attempt.right or attempt.refused for attempt in tried):
-            continue
-        first = callee.attempt(even.adding(masks[0].feature), {parameter: masks[0]})
-        has_branch = first.output is not None and not first.lines <= passed.lines
-        if has_branch or (lacks_batch and count == 3 and first.output is not None):
-            note = Message(
-                "its {name} is right in the shape {right}, and wrong in the shape {wrong}; "
-                "if your task has that shape, add --mask-shape {axes}"
-            )
-            wrong, axes = masks[0].shape, ",".join(masks[0].axes)
-            callee.warn(note.filled(name=parameter.name, right=right.shape, wrong=wrong, axes=axes))
+def _wants_an_object(callee: Callee, parameter: Parameter, crash: Crash) -> bool:
+    """Whether it calls its mask, or reads an attribute that is nothing like an array's."""
+    if parameter.name in callee.declared.called:
+        return True
+    if not crash.missing_attribute or crash.owner != [parameter.name]:
+        return False
+    arrays = [np.ndarray, *TORCH.tensor_classes()]
+    known = {name for kind in arrays for name in dir(kind)}
+    return not get_close_matches(crash.missing_attribute, known, cutoff=MISSPELT)
 
 
-def _beside_flags(callee: Callee, parameter: Parameter, mask: Mask) -> Mask:
-    """The mask, adopted. A causal flag hides the future itself, unless it is only a hint."""
-    flags = callee.uses(causal.Flag)
+def _adopt(callee: Callee, parameter: Parameter, mask: Mask) -> None:
+    """A causal flag beside the mask hides the future itself, unless it is only a hint."""
+    flags = callee.suppliers(causal.Flag)
     callee.adopt({parameter: replace(mask, holds_future=not flags)})
     flagged = callee.probe.adding(causal.FLAGGED)
     if flags and mask.feature is PAIRS and callee.attempt(flagged).crash:
-        hints: dict[Parameter, Use] = {p: replace(flags[p], yields_to=PAIRS) for p in flags}
+        hints: dict[Parameter, Supplier] = {p: replace(flags[p], yields_to=PAIRS) for p in flags}
         hints[parameter] = replace(mask, serves_hint=True)
         if callee.attempt(flagged, hints).right:
             callee.adopt(hints)
-    return mask
 
 
 def _is_masked(p: Problem) -> bool:

@@ -11,7 +11,7 @@ import math
 from dataclasses import dataclass, replace
 from itertools import product
 from re import search
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,18 +20,18 @@ from ..attention.mistakes import Mistake, Section
 from ..attention.problem import Array, Feature, Problem, setting
 from ..attention.recipes import transparent
 from ..messages import Joined, Message, Text
-from .variant import (
+from .parameters import (
+    NONE,
     OMITTED,
     Built,
-    Callee,
-    Coverage,
     Declared,
     Fixed,
     Parameter,
     Site,
-    Use,
-    Variant,
+    Supplier,
+    Suppliers,
 )
+from .variant import Attempt, Callee, Coverage, Variant
 
 ROPE = "(?:rope|rotary|rot)"
 BASE_NAME = f"{ROPE}?(?:emb)?(?:theta|base)(?:freq)?"
@@ -40,7 +40,11 @@ PART_NAME = f"(?:freqs?|{ROPE}|pos)?(cos|sin)(?:cached?|table|emb)?"
 TABLE_NAME = f"(?:freqs?|angles?|cossin|sincos|position(?:al)?emb|posemb|poscis|{ROPE}).*"
 MAY_SWITCH = "(?!.*(?:theta|base)).*(?:rope|rotary|pos).*"
 SCALED = "yarn|ntk|rope.?scal|scal(?:e|ing).?factor|interpolat"
-USUAL_BASE, GIVEN_BASE = 10_000.0, 500.0
+USUAL_BASE = 10_000.0
+GIVEN_BASE = 500.0  # no default has it, so it shows whether a base is used
+MOST_MEASURED = 12  # ways to give the tables; a measurement takes some 20 calls
+LEAST_TURN = 0.01  # the first pair's sine is 0.84, and rounding gives far less than this
+NO_TURN = 1e-8  # the rate of a pair that is left alone
 SHARES = (1.0, 0.5, 0.25)  # of a head's width
 
 
@@ -65,7 +69,8 @@ class Unturned(Even):
         names = ("W_Q", "b_Q", "W_K", "b_K")
         if not any((getattr(problem, name) * ~is_last).any() for name in names):
             return problem
-        return problem.but(**{name: 1.5 * is_last * getattr(problem, name) for name in names})
+        gain = 1.5 * is_last  # so that the scores are still large enough to matter
+        return problem.but(**{name: gain * getattr(problem, name) for name in names})
 
 
 @dataclass(frozen=True)
@@ -74,6 +79,7 @@ class Rope(Even):
     in_halves: bool = setting(False)  # column i pairs with the one half the width on, not the next
     sign: int = setting(1)
     own_rates: tuple[float, ...] = setting(())  # measured, where they follow no base
+    has_tables = True
 
     def rates(self, d_k: int) -> Array:
         """The angle for each position, of each pair."""
@@ -115,16 +121,16 @@ MISTAKES: list[Mistake] = []
 
 
 def _rope_of(problem: Problem) -> Rope | None:
-    return next((one for one in problem.features if isinstance(one, Rope)), None)
+    return next((feature for feature in problem.features if isinstance(feature, Rope)), None)
 
 
-class Switch(Use):
+class Switch(Supplier):
     def value(self, problem: Problem) -> bool:
         return problem.has(Rope)
 
 
 @dataclass(frozen=True)
-class Table(Use):
+class Table(Supplier):
     """One way for the caller to give the positions."""
 
     kind: Any  # a function of the angles, or one of the submission's own classes
@@ -134,12 +140,20 @@ class Table(Use):
     required: bool
     is_cut: bool = True  # to the rows of one call; or else the code does that itself
 
+    @property
+    def is_object(self) -> bool:
+        return isinstance(self.kind, type)
+
+    @property
+    def rope(self) -> Rope:
+        return replace(TURNED, share=self.share)
+
     def value(self, problem: Problem) -> object:
         if not (self.required or problem.has(Rope)):
             return OMITTED
-        if isinstance(self.kind, type):
+        if self.is_object:
             return Built(self.kind)
-        rates = replace(TURNED, share=self.share).rates(problem.d_k)
+        rates = self.rope.rates(problem.d_k)
         positions = problem.positions if self.is_cut else np.arange(problem.T)
         angles = np.outer(positions, rates)
         if self.columns != "pair":
@@ -147,7 +161,7 @@ class Table(Use):
         sizes = {"1": 1, "T": len(angles), "w": angles.shape[1]}
         return self.kind(angles.reshape([sizes[axis] for axis in self.axes]))
 
-    def in_steps(self) -> list[Use]:
+    def in_steps(self) -> list[Supplier]:
         return [self, replace(self, is_cut=False)]
 
 
@@ -167,7 +181,7 @@ def _stacked(angles: Array) -> Array:
     return np.stack(_cos_and_sin(angles), axis=-1)
 
 
-def _tables(parameter: Parameter, declared: Declared, required: bool) -> list[Use]:
+def _tables(parameter: Parameter, declared: Declared, required: bool) -> list[Table]:
     kinds: list[Any] = [_cos_and_sin, _complex, _angles, _stacked]
     if parameter.is_named(PART_NAME):
         kinds = [np.cos if "cos" in parameter.name.lower() else np.sin]
@@ -175,10 +189,10 @@ def _tables(parameter: Parameter, declared: Declared, required: bool) -> list[Us
         kinds = [_complex, _cos_and_sin, _stacked]
     own = [kind for name, kind in declared.classes.items() if search(ROPE, name.lower())]
     objects = [Table(kind, "", "", 1.0, required) for kind in own if kinds[1:]]
-    ways = product(SHARES, ["Tw", "1Tw", "11Tw", "1T1w"], ["pair", "halves", "adjacent"], kinds)
+    forms = product(SHARES, ["Tw", "1Tw", "11Tw", "1T1w"], ["pair", "halves", "adjacent"], kinds)
     arrays = [
         Table(kind, columns, axes, share, required)
-        for share, axes, columns, kind in ways
+        for share, axes, columns, kind in forms
         if columns == "pair" or kind not in (_complex, _stacked)
     ]
     return [*objects, *arrays] if parameter.site is Site.CALL else [*objects]
@@ -194,107 +208,118 @@ class RotaryPositions(Variant):
         "through the distance between its two tokens. V does not turn."
     )
     suggested_by = "(?<!p)rope|rotary|rotate|freq|^polar$|^sin$|sin_|_sin$|position_emb"
+    announced_by = "^rope|_rope|rotary"
     comes_first = True
 
-    def hunches(self, declared: Declared) -> list[Feature]:
+    def assumptions(self, declared: Declared) -> list[Feature]:
         return [UNTURNED] if declared.mentions(self.suggested_by) else []
 
-    def uses(self, parameter: Parameter, declared: Declared) -> list[Use]:
+    def suppliers(self, parameter: Parameter, declared: Declared) -> list[Supplier]:
         if parameter.is_named(f"{ROPE}scaling"):
-            return [Fixed(None)]
-        if parameter.is_named(BASE_NAME) and self.hunches(declared):
+            return [NONE]
+        if parameter.is_named(BASE_NAME) and self.assumptions(declared):
             return [Fixed(GIVEN_BASE)]
-        is_flag = isinstance(parameter.default, bool)
+        is_flag = parameter.is_flag
         if parameter.is_named(SWITCH_NAME) or (is_flag and parameter.is_named(ROPE)):
             return [Switch()]
-        is_open = parameter.required or parameter.default is None
         is_size = parameter.is_named(".*(?:dims?|size|len|pct|factor|fraction|config|type)")
-        is_table = parameter.is_named(f"{PART_NAME}|{TABLE_NAME}") and is_open and not is_size
+        is_table = (
+            parameter.is_named(f"{PART_NAME}|{TABLE_NAME}") and parameter.is_open and not is_size
+        )
         if not is_table or parameter.site is Site.SETTING:
             return []
         needed = _tables(parameter, declared, required=True)  # even where its default is None
-        return needed if parameter.required else [*_tables(parameter, declared, False)[:1], *needed]
+        optional = [] if parameter.required else _tables(parameter, declared, required=False)[:1]
+        return [*optional, *needed]
+
+    def gives_positions(self, callee: Callee) -> bool:
+        return self.name in callee.coverage
 
     def examine(self, callee: Callee) -> Coverage | None:
-        if UNTURNED not in callee.always or callee.is_blind:
+        if UNTURNED not in callee.always or callee.traits.has_unset_weights:
             return None
         callee.assume(Even, replace(EVEN, share=UNTURNED.share))
-        tables = callee.uses(Table)
-        is_needed = any(table.required for table in tables.values())
-        rope = None if is_needed else _measured(callee, ())
-        is_optional = not (rope or is_needed)
-        if tables and not rope:
-            rope = _with_tables(callee, list(tables), is_needed)
-        elif callee.uses(Switch) and not rope:
-            rope = _measured(callee, (TURNED,)) or TURNED
-        elif tables:  # it turns without them
+        tables = callee.suppliers(Table)
+        needs_tables = any(table.required for table in tables.values())
+        built_in = None if needs_tables else _measured(callee, ())
+        if built_in:
             callee.adopt(dict.fromkeys(tables, Fixed(OMITTED)))
-        elif not rope and callee.works and _stated_bases(callee):  # it does nothing with its base
-            may_be_off = any(not p.required for p in callee.uses() if p.is_named(MAY_SWITCH))
-            rope = None if may_be_off else TURNED
+        rope = built_in or _when_asked(callee, needs_tables)
         if not rope:
-            _without_rotation(callee)
+            callee.assume(Even)
+            if not callee.works:  # it may still need an even width
+                callee.assume(Even, EVEN)
             return None
-        callee.has_positions = True
         rope = _with_stated_base(callee, rope)
-        callee.assume(Even, replace(EVEN, share=rope.share) if is_optional else rope)
-        varied = [p.name for p in callee.claimed(self) if callee.uses()[p] != Fixed(None)]
-        fact = Message("RoPE ({how})", how=rope.words)
-        return Coverage([rope], rope.words, varied, [fact])
+        callee.assume(Even, rope if built_in or needs_tables else replace(EVEN, share=rope.share))
+        varied = [p.name for p in callee.claimed(self) if callee.suppliers()[p] != NONE]
+        return Coverage([rope], rope.words, varied, [Message("RoPE ({how})", how=rope.words)])
 
 
-def _without_rotation(callee: Callee) -> None:
-    if callee.works and callee.declared.mentions("(?<!p)rope|rotary"):
-        callee.warn(Message("it names a rotation, but its answer does not depend on positions"))
-    callee.assume(Even)
-    if not callee.works:  # it may still need an even width
-        callee.assume(Even, EVEN)
+def _when_asked(callee: Callee, needs_tables: bool) -> Rope | None:
+    """The rotation that it makes, or should make, once it is given tables, a switch or a base."""
+    if tables := callee.suppliers(Table):
+        return _with_tables(callee, list(tables), needs_tables)
+    if callee.suppliers(Switch):
+        return _measured(callee, (TURNED,)) or TURNED
+    may_be_off = any(p.is_named(MAY_SWITCH) and not p.required for p in callee.suppliers())
+    return TURNED if callee.works and _stated_bases(callee) and not may_be_off else None
 
 
 def _with_tables(callee: Callee, parameters: list[Parameter], required: bool) -> Rope | None:
     """The rotation, with the way of giving it adopted: a right way, or else the likeliest."""
-    running = []
-    for ways in zip(*(_tables(p, callee.declared, required) for p in parameters)):
-        uses, [table, *_] = dict(zip(parameters, ways)), ways
-        assert isinstance(table, Table)
-        rope = replace(TURNED, share=table.share)
-        tried = callee.attempt(callee.probe.adding(rope), uses)
-        if tried.output is None:
+    running: list[tuple[Suppliers, Table]] = []
+    for tables in zip(*(_tables(p, callee.declared, required) for p in parameters)):
+        suppliers: Suppliers = dict(zip(parameters, tables))
+        table = tables[0]
+        attempt = callee.attempt(callee.probe.adding(table.rope), suppliers)
+        if attempt.output is None:
             continue
-        running.append((uses, rope))
-        for in_halves, sign in product((False, True), (1, -1)):
-            turning = replace(rope, in_halves=in_halves, sign=sign)
-            if callee.is_attention(tried, turning) and not isinstance(table.kind, type):
-                callee.adopt(uses)
-                return turning
-    for uses, rope in running[:12]:
-        callee.adopt(uses)
-        measured = _measured(callee, (rope,))
-        is_object = any(isinstance(getattr(use, "kind", None), type) for use in uses.values())
-        if measured and (is_object or math.isclose(measured.base, USUAL_BASE)):
-            return measured
+        running.append((suppliers, table))
+        if not table.is_object and (rope := _pairing(callee, attempt, table.rope)):
+            callee.adopt(suppliers)
+            return rope
     if not running:
         names = Joined(parameter.name for parameter in parameters)
-        callee.warn(Message("{names} took no table that the judge knows", names=names))
+        callee.cannot_test(Message("{names} took no table that the judge knows", names=names))
         return None
-    callee.adopt(running[0][0])
-    return _measured(callee, (running[0][1],)) or running[0][1]
+    for suppliers, table in running[:MOST_MEASURED]:
+        callee.adopt(suppliers)
+        measured = _measured(callee, (table.rope,))
+        if measured and (table.is_object or math.isclose(measured.base, USUAL_BASE)):
+            return measured
+    suppliers, table = running[0]
+    callee.adopt(suppliers)
+    return _measured(callee, (table.rope,)) or table.rope
+
+
+def _pairing(callee: Callee, attempt: Attempt, rope: Rope) -> Rope | None:
+    """The rotation with the pairing and direction that make the attempt right, if any do."""
+    for in_halves, sign in product((False, True), (1, -1)):
+        turning = replace(rope, in_halves=in_halves, sign=sign)
+        if callee.is_attention(attempt, turning):
+            return turning
+    return None
 
 
 def _stated_bases(callee: Callee) -> list[Parameter]:
-    """A configuration's is not among them, since that serves a whole model."""
-    given = [p for p, use in callee.uses(Fixed).items() if use == Fixed(GIVEN_BASE)]
+    """The parameters that are given a base. A configuration's serves a whole model, so is none."""
+    given = [p for p, fixed in callee.suppliers(Fixed).items() if fixed == Fixed(GIVEN_BASE)]
     return [p for p in given if p.site is not Site.SETTING]
 
 
 def _with_stated_base(callee: Callee, rope: Rope) -> Rope:
-    """A base that it is given must be the one in use."""
-    if _stated_bases(callee) and not callee.uses(Table) and not callee.declared.mentions(SCALED):
+    """The rotation to judge by. A base that it is given must be the one in use."""
+    if (
+        _stated_bases(callee)
+        and not callee.suppliers(Table)
+        and not callee.declared.mentions(SCALED)
+    ):
         return replace(rope, base=GIVEN_BASE, own_rates=())
-    if not callee.is_built and (rope.own_rates or callee.declared.mentions(SCALED)):
+    if not callee.traits.is_built and (rope.own_rates or callee.declared.mentions(SCALED)):
         at_base = replace(rope, own_rates=())
         if not callee.is_attention(callee.attempt(callee.probe.adding(at_base)), at_base):
-            raise callee.decline(Message("the rates of its rotation follow no base"))
+            raise callee.declined(Message("the rates of its rotation follow no base"))
         return at_base
     return rope
 
@@ -304,47 +329,67 @@ def _measured(callee: Callee, asked: tuple[Feature, ...]) -> Rope | None:
     d_k = callee.fitted(callee.probe).d_k
     for key_at, share, in_halves in product((0, 1), SHARES[::-1], (False, True)):
         rope = replace(TURNED, share=share, in_halves=in_halves)
-        first, second = rope.pairs(d_k)
-        if first.size and abs(sine := _sine(callee, asked, key_at, 0, second[0])) > 0.01:
-            break
-    else:
-        return None
-    rope = replace(rope, sign=int(np.sign(sine)))
+        _, partners = rope.pairs(d_k)
+        sine = _sine(callee, asked, key_at, 0, partners[0]) if partners.size else 0.0
+        if abs(sine) > LEAST_TURN:
+            meter = _RateMeter(callee, asked, key_at, d_k, sine)
+            return meter.with_rates(meter.with_width(replace(rope, sign=int(np.sign(sine)))))
+    return None
 
-    def rate(rope: Rope, pair: int, gain: float = 1.0) -> float:
-        one, other = (side[pair] for side in rope.pairs(d_k))
-        # The first pair turns by 1, which tells any fault in the scale apart.
-        found = _sine(callee, asked, key_at, one, other, gain) * math.sin(1) / sine
-        return math.asin(max(min(found, 1), -1))
 
-    if not in_halves:  # the last pair that turns tells the width
-        wide = (replace(rope, share=share) for share in SHARES)
-        rope = next((one for one in wide if abs(rate(one, -1, 100)) > 1e-8), rope)
-    count = len(rope.pairs(d_k)[0])
-    if count > 1 and (rough := rate(rope, 1)) > 1e-6:
-        base = rate(rope, 1, 1 / rough) ** -count
-        round_ = float(f"{base:.2g}")
-        based = replace(rope, base=round_ if math.isclose(base, round_, rel_tol=1e-3) else base)
-        last = based.rates(d_k)[-1]
-        if base > 1.5 and math.isclose(rate(rope, -1, min(1 / last, 1e4)), last, rel_tol=0.01):
+class _RateMeter(NamedTuple):
+    callee: Callee
+    asked: tuple[Feature, ...]
+    key_at: int
+    d_k: int
+    first_sine: float  # the first pair turns by 1, so this takes out any fault in the scale
+
+    def rate(self, rope: Rope, pair: int, gain: float = 1.0) -> float:
+        """The angle by which a pair turns at each position. `gain` magnifies a small one."""
+        column, partner = (side[pair] for side in rope.pairs(self.d_k))
+        sine = _sine(self.callee, self.asked, self.key_at, column, partner, gain)
+        return math.asin(max(min(sine * math.sin(1) / self.first_sine, 1), -1))
+
+    def with_width(self, rope: Rope) -> Rope:
+        """The rotation on the widest share of a head whose last pair turns."""
+        if rope.in_halves:  # its pairing has told the width
+            return rope
+        widths = (replace(rope, share=share) for share in SHARES)
+        return next((wide for wide in widths if abs(self.rate(wide, -1, 100)) > NO_TURN), rope)
+
+    def with_rates(self, rope: Rope) -> Rope:
+        """The rotation with its base or, if it has none and is right without, its own rates."""
+        count = len(rope.pairs(self.d_k)[0])
+        if count == 1 or (rough := self.rate(rope, 1)) <= 100 * NO_TURN:
+            return rope
+        base = self.rate(rope, 1, 1 / rough) ** -count
+        rounded = float(f"{base:.2g}")  # people choose round bases
+        based = replace(rope, base=rounded if math.isclose(base, rounded, rel_tol=1e-3) else base)
+        last = based.rates(self.d_k)[-1]
+        # With a base near 1 all pairs turn alike, which is a fault.
+        if base > 1.5 and math.isclose(self.rate(rope, -1, min(1 / last, 1e4)), last, rel_tol=0.01):
             return based
-        own = replace(rope, own_rates=tuple(rate(rope, pair) for pair in range(count)))
-        if callee.is_attention(callee.attempt(callee.probe.adding(*asked)), own):
-            return own
-    return rope
+        own = replace(rope, own_rates=tuple(self.rate(rope, pair) for pair in range(count)))
+        attempt = self.callee.attempt(self.callee.probe.adding(*self.asked))
+        return own if self.callee.is_attention(attempt, own) else rope
 
 
 def _sine(
-    callee: Callee, asked: tuple[Feature, ...], key_at: int, one: int, other: int, gain: float = 1.0
+    callee: Callee,
+    asked: tuple[Feature, ...],
+    key_at: int,
+    column: int,
+    partner: int,
+    gain: float = 1.0,
 ) -> float:
-    """How far token 1's query turns from one column to the other, as the only key sees it.
+    """How far token 1's query turns from a column to its partner, as the only key sees it.
 
     That key is token 0's. Token 1's own key shows a rotation that is made on K alone.
     """
     probe = callee.fitted(callee.probe)
     p = transparent(np.eye(2, probe.d_model), probe.h)
     W_Q, W_K, W_V = np.zeros((3, p.d_model, p.d_model))
-    W_Q[1, one :: p.d_k], W_K[key_at, other :: p.d_k], W_V[0] = gain, math.sqrt(p.d_k), 1
+    W_Q[1, column :: p.d_k], W_K[key_at, partner :: p.d_k], W_V[0] = gain, math.sqrt(p.d_k), 1
     output = callee.attempt(p.but(W_Q=W_Q, W_K=W_K, W_V=W_V).adding(*asked)).output
     weight = 0.5 if output is None else output[1, 0]  # on token 0
     return math.log(weight / (1 - weight)) / gain if 0 < weight < 1 else 0.0

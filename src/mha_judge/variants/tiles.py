@@ -4,21 +4,27 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from math import gcd
-from re import search
 
 import numpy as np
 
-from ..attention.forward import trace
+from ..attention.forward import evaluate
 from ..attention.mistakes import Mistake, Section
 from ..attention.problem import Array, Feature, Problem
-from ..attention.recipes import head_counts, mild
+from ..attention.recipes import head_counts, random_problem
 from ..messages import Joined, Message
-from .variant import Callee, Coverage, Declared, Parameter, Site, Use, Variant
+from .parameters import (
+    Declared,
+    Parameter,
+    Site,
+    Supplier,
+)
+from .variant import Callee, Coverage, Variant
 
 AXIS = "(?:q|k|kv|query|key|m|n|r|c|rows?|cols?)?"
 NAME = f"{AXIS}(?:block|tile|chunk|bucket){AXIS}(?:size|len)?{AXIS}|br|bc"
 TITLE = "flash|tile|tiling|block|chunk|online|stream|efficient"
 MAY_BE_CONTEXT = "blocksize"  # in a constructor, it is often the greatest length
+SHORT, MOST_BLOCKS = 16, 10  # Python's loops are slow, so a longer sequence gets few blocks
 
 
 class Tiled(Feature):
@@ -28,12 +34,9 @@ class Tiled(Feature):
     def block(self, problem: Problem) -> int:
         """A length that divides the sequence."""
         T = gcd(problem.T, problem.key_count)
-        return max(n for n in head_counts(T) if n == 1 or 2 * n < T) if T < 16 else _above(T)
-
-
-def _above(T: int) -> int:
-    """Python's loops are slow, so a long sequence gets few blocks."""
-    return min(n for n in head_counts(T) if 10 * n >= T)
+        if T < SHORT:  # three blocks at least, so that one lies in the middle
+            return max(n for n in head_counts(T) if n == 1 or 2 * n < T)
+        return min(n for n in head_counts(T) if MOST_BLOCKS * n >= T)
 
 
 class Ragged(Tiled):
@@ -47,7 +50,7 @@ MISTAKES: list[Mistake] = []
 
 
 @dataclass(frozen=True)
-class Block(Use):
+class Block(Supplier):
     is_second: bool = False  # blocks of queries and of keys need not be alike
 
     def value(self, problem: Problem) -> int:
@@ -69,8 +72,8 @@ class Tiles(Variant):
     )
     suggested_by = "flash_?att|tiled|tiling|online"
 
-    def uses(self, parameter: Parameter, declared: Declared) -> list[Use]:
-        is_titled = search(TITLE, declared.title.lower())
+    def suppliers(self, parameter: Parameter, declared: Declared) -> list[Supplier]:
+        is_titled = declared.is_titled(TITLE)
         is_context = parameter.is_named(MAY_BE_CONTEXT) and parameter.site is not Site.CALL
         if not parameter.is_named(NAME) or (is_context and not is_titled):
             return []
@@ -78,20 +81,25 @@ class Tiles(Variant):
         return [Block(is_second=parameter != first)]
 
     def examine(self, callee: Callee) -> Coverage | None:
-        names = [parameter.name for parameter in callee.uses(Block)]
+        names = [parameter.name for parameter in callee.suppliers(Block)]
         if not names:
             return None
-        even = mild(6, 6, 2).adding(*callee.probe.features)
+        even = divisible(callee)
         whole, tiled = callee.attempt(even), callee.attempt(even.adding(TILES))
-        if tiled.steps <= whole.steps and (tiled.right or tiled.refused):  # no loop turned again
+        has_loop = tiled.line_count > whole.line_count
+        if not has_loop and (tiled.right or tiled.refused):
             return None
-        if any(callee.declared.mentions(word) for word in ("sparse", "local")) and not tiled.right:
+        if callee.declared.mentions("sparse|local") and not tiled.right:
             return None  # its blocks may be meant to hide keys
         if callee.attempt(even.adding(RAGGED)).refused:
-            callee.warn(Message("it refuses a sequence that its blocks do not divide"))
             return Coverage([TILES], Message("{names}, small", names=Joined(names)), names)
         detail = Message("{names}, small, also with a last block that is not full")
         return Coverage(self.features, detail.filled(names=Joined(names)), names)
+
+
+def divisible(callee: Callee) -> Problem:
+    """A probe whose length has divisors."""
+    return random_problem(6, 6, 2).adding(*callee.probe.features)
 
 
 def _is_tiled(p: Problem) -> bool:
@@ -100,7 +108,7 @@ def _is_tiled(p: Problem) -> bool:
 
 def _blocks(p: Problem) -> list[Array]:
     size = next((f.block(p) for f in p.features if isinstance(f, Tiled)), p.key_count)
-    return np.split(trace(p).masked, range(size, p.key_count, size), axis=2)
+    return np.split(evaluate(p).masked, range(size, p.key_count, size), axis=2)
 
 
 softmax = Section(MISTAKES, "softmax")

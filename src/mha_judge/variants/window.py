@@ -12,7 +12,14 @@ from ..attention.problem import Array, Feature, Problem, setting
 from ..attention.recipes import transparent
 from ..messages import Message
 from .causal import ALWAYS, Causal
-from .variant import OMITTED, Callee, Coverage, Declared, Parameter, Site, Use, Variant
+from .parameters import (
+    OMITTED,
+    Declared,
+    Parameter,
+    Site,
+    Supplier,
+)
+from .variant import Callee, Coverage, Variant
 
 NAME = "(?:sliding|local|att(?:n|ention))?(?:window|win)(?:size|len|length|width)?"
 OTHER_PATTERNS = "(?i)sink|global|dilat|stride|chunk|longformer"
@@ -40,7 +47,7 @@ MISTAKES: list[Mistake] = []
 
 
 @dataclass(frozen=True)
-class Size(Use):
+class Size(Supplier):
     size: int
     is_optional: bool
 
@@ -60,42 +67,56 @@ class SlidingWindow(Variant):
     suggested_by = "window|sliding|^local"
     comes_first = True
 
-    def uses(self, parameter: Parameter, declared: Declared) -> list[Use]:
+    def suppliers(self, parameter: Parameter, declared: Declared) -> list[Supplier]:
         sizes = (3, 4) if parameter.is_named(NAME) else ()  # some code wants it odd, some even
         return [Size(size, parameter.default is None) for size in sizes]
 
+    def gives_positions(self, callee: Callee) -> bool:
+        return callee.declared.mentions(self.suggested_by) and not callee.traits.has_unset_weights
+
     def examine(self, callee: Callee) -> Coverage | None:
-        sizes = callee.uses(Size)
-        if not callee.declared.mentions(self.suggested_by) or callee.is_blind:
+        if not self.gives_positions(callee):
             return None
-        callee.has_positions = True
-        if not sizes:
-            return _built_in(callee)
-        [parameter, *_], uniform = sizes, _uniform(callee, 8)
-        tried = callee.attempt(uniform.adding(WINDOW))
-        if tried.refused:
-            callee.adopt({p: replace(use, size=use.size + 1) for p, use in sizes.items()})
-            tried = callee.attempt(uniform.adding(WINDOW))
-        w = callee.uses(Size)[parameter].size
-        one_sided = [replace(WINDOW, back=back) for back in (w - 1, w)]
-        two_sided = [replace(WINDOW, back=n, ahead=n) for n in (w, w - 1, w // 2)]
-        is_causal = callee.probe.has(Causal) or ALWAYS in callee.task.always
-        windows = [*one_sided, *two_sided] if is_causal else [*two_sided, *one_sided]
-        fitting = [one for one in windows if callee.gives(tried, uniform.adding(one))]
-        if not fitting and parameter.site is Site.SETTING and callee.gives(tried, uniform):
+        return _given(callee) if callee.suppliers(Size) else _built_in(callee)
+
+
+def _given(callee: Callee) -> Coverage | None:
+    """The window that its parameter sets: the one that fits, or else the usual one."""
+    sizes, uniform = callee.suppliers(Size), _uniform(callee, 8)
+    parameter = next(iter(sizes))
+    attempt = callee.attempt(uniform.adding(WINDOW))
+    if attempt.refused:
+        callee.adopt({p: replace(given, size=given.size + 1) for p, given in sizes.items()})
+        attempt = callee.attempt(uniform.adding(WINDOW))
+    w = callee.suppliers(Size)[parameter].size
+    windows = _meanings(w, is_causal=callee.probe.has(Causal) or ALWAYS in callee.task.always)
+    window = next((each for each in windows if callee.gives(attempt, uniform.adding(each))), None)
+    if not window:
+        if parameter.site is Site.SETTING and callee.gives(attempt, uniform):
             return None  # a configuration serves a whole model
-        extras = [p.name for p in callee.declared.parameters if p.default]
-        if not fitting and any(search(OTHER_PATTERNS, n) for n in (callee.declared.title, *extras)):
+        if _names_another_pattern(callee.declared):
             note = Message("its {name} was not tested: it is no plain sliding window")
-            callee.warn(note.filled(name=parameter.name))
+            callee.cannot_test(note.filled(name=parameter.name))
             return None
-        window = [*fitting, *windows][0]
-        detail = Message("{name} = {w} shows {seen}", name=parameter.name, w=w, seen=window.words)
-        return Coverage([window], detail, [p.name for p in sizes])
+        window = windows[0]
+    detail = Message("{name} = {w} shows {seen}", name=parameter.name, w=w, seen=window.words)
+    return Coverage([window], detail, [p.name for p in sizes])
+
+
+def _meanings(w: int, is_causal: bool) -> list[Window]:
+    """What people mean by a window of size w, likeliest first."""
+    one_sided = [replace(WINDOW, back=back) for back in (w - 1, w)]
+    two_sided = [replace(WINDOW, back=n, ahead=n) for n in (w, w - 1, w // 2)]
+    return [*one_sided, *two_sided] if is_causal else [*two_sided, *one_sided]
+
+
+def _names_another_pattern(declared: Declared) -> bool:
+    switched_on = [parameter.name for parameter in declared.parameters if parameter.default]
+    return any(search(OTHER_PATTERNS, name) for name in (declared.title, *switched_on))
 
 
 def _uniform(callee: Callee, T: int) -> Problem:
-    """All scores are equal, so column 0 of a row is the mean position of the keys that it sees."""
+    """A problem with equal scores: column 0 of a row is the mean position of the keys it sees."""
     X = np.zeros((T, 2))
     X[:, 0] = np.arange(T)
     return transparent(X, h=1).adding(*callee.probe.features)

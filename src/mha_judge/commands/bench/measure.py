@@ -18,7 +18,7 @@ from ... import kit
 from ...attention.answer import model_key, suits_reference
 from ...attention.problem import Problem
 from ...attention.recipes import Recipe
-from ...binding.form import Form
+from ...calling.form import Form
 from ...run.outcome import Outcome, Verdict
 from ...run.supervisor import Runner
 from ...run.verdicts import grade

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from ... import kit
 from ...attention.answer import DEFAULT_TOLERANCE
-from ...attention.recipes import mild
+from ...attention.recipes import random_problem
 from ...cases.reading import load_cases
 from ...cases.writing import answer_text, input_text
 from ...files import blaming, draft_of
@@ -93,14 +93,14 @@ def _solution_text(source: Source) -> str:
     if not source.places:
         return source.text
     script = Script(source)
-    needed = [one.node for one in script.needed("Solution")]
+    needed = [statement.node for statement in script.needed("Solution")]
     return "\n".join(["from __future__ import annotations", *map(ast.unparse, needed)])
 
 
 def _crashes(submission: Submission) -> bool:
     """Whether one call fails. Loading is not enough: an import may stand inside the method."""
     with Runner(submission, Limits()) as runner:
-        return runner.call(mild(3, 4, 2)).verdict in (Verdict.CE, Verdict.RE)
+        return runner.call(random_problem(3, 4, 2)).verdict in (Verdict.CE, Verdict.RE)
 
 
 def _package(folder: Path) -> None:

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from ...files import blaming
+from ...files import blaming, decoded
 from ...messages import UsageError
 from ...run.building import LANGUAGES, NEED_COMMAND
 
@@ -134,7 +134,7 @@ def _users(path: Path, sources: dict[Path, str]) -> list[Path]:
 
 def _uses(path: Path, stem: str) -> bool:
     try:
-        text = path.read_text("utf-8", "replace")
+        text = decoded(path.read_bytes())
     except OSError:  # its own row will say so
         return False
     pattern = JAVA_USE if path.suffix.lower() == ".java" else IMPORT

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ...binding.form import Form
+from ...calling.form import Form
 from ...messages import Message, Text
 from ...report.language import text
 from ...report.verdicts import MEANINGS, Report

@@ -56,7 +56,11 @@ def rows(
         try:
             while waiting or busy:
                 while waiting and len(busy) < jobs:
-                    idle = [one for one in graders if one.is_alive and one not in busy.values()]
+                    idle = [
+                        grader
+                        for grader in graders
+                        if grader.is_alive and grader not in busy.values()
+                    ]
                     if not idle:
                         idle.append(Grader(setup, scratch))
                         graders += idle

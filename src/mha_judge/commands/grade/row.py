@@ -97,12 +97,13 @@ def unjudged(hand_in: HandIn, reason: Text) -> Row:
 
 def _row(hand_in: HandIn, report: Report) -> Row:
     row = Row(hand_in.name, report.verdict.value, judged_as=report.form or "", report=str(report))
-    row.tested = [one.name for one in report.features if one.verdict is Verdict.AC]
+    row.tested = [feature.name for feature in report.features if feature.verdict is Verdict.AC]
     row.untested = report.untested
-    for case in report.cases if report.form else ():
-        passed, total = row.passed.get(case.group, (0, 0))
-        row.passed[case.group] = passed + (case.verdict is Verdict.AC), total + 1
+    if report.form:  # or else no case was run
         row.not_run = report.not_run
+        for case in report.cases:
+            passed, total = row.passed.get(case.group, (0, 0))
+            row.passed[case.group] = passed + (case.verdict is Verdict.AC), total + 1
     hints: list[Text] = [hint.message.replace("\n", " ") for hint in report.diagnosis]
     hints += [report.judgement.shortfall, *report.warnings]
     if failure := smallest_failure(report.judgement.results):

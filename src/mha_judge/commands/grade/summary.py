@@ -32,6 +32,15 @@ def grades_json(rows: list[Row], passed_over: list[str], helpers: list[str]) -> 
     return {"files": files, "tally": _tally(rows), "passed_over": passed_over, "helpers": helpers}
 
 
+def _without_a_verdict(rows: list[Row]) -> Iterator[Line]:
+    if rows:
+        yield from _heading(Message("No verdict"))
+    for reason in dict.fromkeys(row.hint for row in rows):
+        files = _some([row.file for row in rows if row.hint == reason])
+        words = Message("{files}: {reason}", files=files, reason=reason)
+        yield from wrapped(words, YELLOW, indent="  ")
+
+
 def grades_lines(rows: list[Row], passed_over: list[str], helpers: list[str]) -> Iterator[Line]:
     for row in rows:
         mistakes = f"  ({text(Joined(row.labels.values(), Message('; ')))})" if row.labels else ""
@@ -46,12 +55,7 @@ def grades_lines(rows: list[Row], passed_over: list[str], helpers: list[str]) ->
     if passed_over:
         yield from _heading(Message("Passed over"))
         yield from _passed_over(passed_over)
-    if errors := [row for row in rows if row.verdict == NO_VERDICT]:
-        yield from _heading(Message("No verdict"))
-    for reason in dict.fromkeys(row.hint for row in errors):
-        files = _some([row.file for row in errors if row.hint == reason])
-        said = Message("{files}: {reason}", files=files, reason=reason)
-        yield from wrapped(said, YELLOW, indent="  ")
+    yield from _without_a_verdict([row for row in rows if row.verdict == NO_VERDICT])
     counts = Counter(row.verdict for row in rows)
     order = [*(verdict.value for verdict in reversed(Verdict)), NO_VERDICT]
     each = Joined(f"{counts[verdict]} {verdict}" for verdict in order if counts[verdict])

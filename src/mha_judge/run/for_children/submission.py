@@ -7,7 +7,7 @@ import json
 import os
 from pathlib import Path
 
-from mha_judge.binding.loading import define
+from mha_judge.calling.loading import define
 from mha_judge.source.neighbours import import_from
 from mha_judge.source.text import read_source
 

@@ -1,0 +1,191 @@
+"""PyTorch's tensors and modules. It is imported only to call code that has asked for it."""
+
+from __future__ import annotations
+
+import re
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from ..attention.problem import Array
+from ..messages import Message
+from .library import Library
+
+READY_MADE = ("scaled_dot_product_attention", "multi_head_attention_forward")
+# PyTorch has no class of error for a missing device, so only its words can tell.
+DEVICE = re.compile(r"(?i)\b(?:cuda|mps|xpu|npu|nvidia|meta tensor)\b")
+
+
+@dataclass
+class ReadyMadeCall:
+    """One call to an attention that PyTorch supplies."""
+
+    name: str
+    is_causal: bool
+    has_returned: bool = False
+
+
+class PyTorch(Library):
+    kind = "tensor"
+    words, batched_words = Message("tensors"), Message("batched tensors")
+    axis_keyword, keep_keyword, diagonal_keyword = "dim", "keepdim", "diagonal"
+    max_method, permute_method = "amax", "permute"
+    # Scripted and compiled code runs as it is written, so that it can be read, filled and traced.
+    environment = {"PYTORCH_JIT": "0", "TORCH_COMPILE_DISABLE": "1"}
+
+    @property
+    def is_imported(self) -> bool:
+        return hasattr(sys.modules.get("torch"), "nn")
+
+    @property
+    def is_installed(self) -> bool:
+        return find_spec("torch") is not None
+
+    @property
+    def _torch(self) -> Any:
+        return sys.modules.get("torch") or import_module("torch")
+
+    # ---- Tensors
+
+    def owns(self, value: Any) -> bool:
+        return self.is_imported and isinstance(value, self._torch.Tensor)
+
+    def tensor_classes(self) -> list[type]:
+        return [self._torch.Tensor] if self.is_imported else []
+
+    def converted(self, array: Array, dtype: Any = float) -> Any:
+        array = np.array(array, dtype=dtype, order="C")
+        tensor = self._torch.from_numpy(array)
+        return tensor.to(self._torch.get_default_dtype()) if array.dtype == float else tensor
+
+    def numbers(self, value: Any) -> Array:
+        return np.array(value.detach().real.double().numpy())
+
+    def joined(self, arrays: Sequence[Any], axis: int) -> Any:
+        return self._torch.cat(list(arrays), axis)
+
+    def overwrite(self, tensor: Any, numbers: Array) -> None:
+        """It keeps its identity, in case it is shared."""
+        tensor.data = self.converted(numbers)
+
+    def is_trained(self, value: Any) -> bool:
+        return bool(getattr(value, "requires_grad", False))
+
+    def is_weight(self, value: Any) -> bool:
+        """Whether it is trained, and is no result of a computation."""
+        return self.owns(value) and value.requires_grad and value.is_leaf
+
+    def swap_code(self, axes: int, i: int, j: int) -> str:
+        return ".transpose(-2, -1)" if i == axes - 2 else f".transpose({i}, {j})"
+
+    # ---- The state of the process
+
+    def seed(self, seed: int) -> None:
+        if self.is_imported:
+            self._torch.default_generator.manual_seed(seed)
+
+    def borrow_state(self, undo: ExitStack) -> None:
+        if not self.is_imported:
+            return
+        torch = self._torch
+        undo.callback(torch.set_rng_state, torch.get_rng_state())
+        if "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance"):
+            undo.enter_context(torch.compiler.set_stance("force_eager"))  # compile nothing
+
+    @contextmanager
+    def computing(self, float32: bool) -> Iterator[None]:
+        torch = self._torch
+        with ExitStack() as undo:
+            undo.callback(torch.set_default_dtype, torch.get_default_dtype())
+            torch.set_default_dtype(torch.float32 if float32 else torch.float64)
+            undo.enter_context(torch.no_grad())
+            if fused := getattr(torch.backends, "mha", None):  # its short cut skips checks
+                undo.callback(fused.set_fastpath_enabled, fused.get_fastpath_enabled())
+                fused.set_fastpath_enabled(False)
+            yield
+
+    @contextmanager
+    def ready_made_calls(self) -> Iterator[list[ReadyMadeCall]]:
+        """A list that gets each call to a ready-made attention within the block."""
+        calls: list[ReadyMadeCall] = []
+        if not self.is_imported:
+            yield calls
+            return
+
+        class Listener(self._torch.overrides.TorchFunctionMode):  # type: ignore[misc, name-defined]
+            def __torch_function__(
+                self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+            ) -> Any:
+                keywords = kwargs or {}
+                if getattr(function, "__name__", "") not in READY_MADE:
+                    return function(*args, **keywords)
+                is_causal = keywords.get("is_causal", any(arg is True for arg in args[5:6]))
+                calls.append(call := ReadyMadeCall(function.__name__, bool(is_causal)))
+                result = function(*args, **keywords)
+                call.has_returned = True
+                return result
+
+        with Listener():
+            yield calls
+
+    # ---- Modules
+
+    def is_module(self, thing: Any) -> bool:
+        """Whether it is a module, or a class of modules."""
+        kind = thing if isinstance(thing, type) else type(thing)
+        return self.is_imported and issubclass(kind, self._torch.nn.Module)
+
+    def is_set_up(self, thing: Any) -> bool:
+        """Whether it is a module whose `super().__init__()` has run."""
+        return not isinstance(thing, type) and self.is_module(thing) and "_modules" in vars(thing)
+
+    def is_scripted(self, thing: Any) -> bool:
+        if not self.is_imported:
+            return False
+        return isinstance(thing, (self._torch.jit.ScriptModule, self._torch.jit.ScriptFunction))
+
+    def uncompiled(self, thing: Any) -> Any:
+        """The module behind the wrapper that `torch.compile` makes."""
+        return getattr(thing, "_orig_mod", thing)
+
+    def parts(self, thing: Any) -> list[Any]:
+        """The thing itself and, for a module, all the modules within it."""
+        return list(thing.modules()) if self.is_set_up(thing) else [thing]
+
+    def members(self, module: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+        """A module's parameters, inner modules and buffers, which are no plain attributes."""
+        held = vars(module)
+        return held["_parameters"], held["_modules"], held["_buffers"]
+
+    def optimised(self, module: Any) -> list[Any]:
+        """The weights that an optimiser would be given."""
+        return list(module.parameters())
+
+    def to_cpu(self, module: Any) -> None:
+        module.to("cpu", self._torch.get_default_dtype())
+
+    def prepare(self, module: Any, is_training: bool, d_model: int) -> None:
+        """Set its mode, and give its lazy layers their weights."""
+        for layer in module.train(is_training).modules():
+            if getattr(layer, "in_features", None) == 0:
+                layer(self.converted(np.zeros((1, d_model))))
+
+    # ---- Errors
+
+    def lacks_device(self, error: BaseException) -> bool:
+        return self.is_imported and bool(DEVICE.search(str(error)))
+
+    def lacks_set_up(self, error: BaseException) -> bool:
+        """Whether a module failed for want of `super().__init__()`. It reads the frame's locals."""
+        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+        if not (isinstance(error, AttributeError) and frames):
+            return False
+        thing = frames[-1].f_locals.get("self")
+        return self.is_module(thing) and not self.is_set_up(thing)

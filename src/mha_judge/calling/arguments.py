@@ -1,0 +1,139 @@
+"""The value of each argument for one problem, in the submission's own layout and library."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..arrays.library import Library
+from ..attention import forward
+from ..attention.problem import Array, Problem
+from ..source import names
+from ..source.names import INPUTS, Role, Weight
+from ..variants.parameters import OMITTED, Parameter, Site, Supplier
+from .layouts import LAYOUTS, WeightLayout, laid_out
+from .supplies import Supplies, Supply, for_setting
+from .wiring import SPARE_LENGTH
+
+MADE_FOR = {Role.KEYS: "K", Role.KEYS_AND_VALUES: "K", Role.VALUES: "V"}  # the others are for Q
+
+
+class UnknownSetting(AttributeError):
+    """The submission asked its configuration for a field that the judge has no value for."""
+
+
+class Settings:
+    """Stands in for a configuration object or dict, and answers by the name that is asked for."""
+
+    def __init__(self, value: Callable[[str], Any]) -> None:
+        self._value = value
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):  # as when it is copied
+            raise AttributeError(name)
+        return self._value(name)
+
+    __getitem__ = __getattr__
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return getattr(self, name, default)
+
+
+@dataclass(frozen=True)
+class Arguments:
+    problem: Problem
+    supplies: Supplies
+    library: Library
+    layout: str
+    output_layout: str
+    weights: WeightLayout
+    is_projected: bool
+
+    def value(self, parameter: Parameter, supply: Supply) -> Any:
+        """The value, or OMITTED where the author's default is to hold."""
+        if isinstance(supply, Supplier):
+            return self._in_own_kind(supply.value(self.problem))
+        if isinstance(supply, Weight):
+            return self.library.converted(self._weight(supply))
+        if supply in INPUTS:
+            is_x_again = self.problem.is_self_attention and not self.is_projected
+            if supply in MADE_FOR and is_x_again and not parameter.required:
+                return OMITTED
+            return self.library.converted(self._tokens(MADE_FOR.get(supply, "Q")))
+        if supply is Role.OUT:
+            return self.library.converted(np.zeros(self.output_shape))
+        if supply is Role.CONFIG:
+            return Settings(self._setting)
+        return self._size(supply)
+
+    def for_helper(self, name: str) -> Any:
+        """A size for a cache or a rotation, which is made for the keys' heads."""
+        if names.role(name) is Role.HEADS:
+            return self.problem.key_heads
+        return self.problem.d_k if names.role(name) is Role.WIDTH else self._setting(name)
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The length of each axis of a layout."""
+        p = self.problem
+        B, T = len(self._batch), len(p.positions)
+        return {"b": B, "t": T, "h": p.h, "k": p.d_k, "hk": p.d_model, "1": 1}
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        sizes = self.sizes
+        return tuple(sizes[axis] for axis in LAYOUTS[self.output_layout].split())
+
+    @property
+    def _batch(self) -> list[Problem]:
+        return self.problem.batch() if "B" in self.layout else [self.problem]
+
+    def _size(self, role: Role) -> int:
+        p = self.problem
+        length = max(p.T, p.key_count)
+        return {
+            Role.HEADS: p.h,
+            Role.KEY_HEADS: p.key_heads,
+            Role.WIDTH: p.d_model,
+            Role.HEAD_WIDTH: p.d_k,
+            Role.BATCH_SIZE: len(self._batch),
+            Role.LENGTH: len(p.positions) if p.span.stop else length,
+            Role.MAX_LENGTH: length + SPARE_LENGTH,
+        }[role]
+
+    def _setting(self, name: str) -> Any:
+        field = Parameter(Site.SETTING, name)
+        supply = self.supplies.get(field) or for_setting(field).first
+        if supply is None:
+            raise UnknownSetting(name)
+        return self.value(field, supply)
+
+    def _weight(self, weight: Weight) -> Array:
+        p, layout = self.problem, self.weights
+        parts = [p.narrowed(name[-1], getattr(p, name)) for name in weight.arguments]
+        M, h = np.concatenate(parts, axis=-1), p.key_heads if weight.parts in "KV" else p.h
+        if weight.is_bias:
+            return M.reshape(h, -1) if layout.is_by_head and weight.parts != "O" else M
+        if weight.parts == "O":
+            return laid_out(M.T.reshape(p.d_model, p.h, -1), "mhk", layout.outer)
+        return laid_out(
+            M.reshape(p.d_model, h if layout.is_by_head else 1, -1), "mhk", layout.inner
+        )
+
+    def _tokens(self, part: str) -> Array:
+        """The input from which Q, K or V is made; or that itself, for code that is given it."""
+        p, made = self.problem, forward.project if self.is_projected else Problem.tokens
+        batch = np.stack([made(sequence)["QKV".index(part)][p.span] for sequence in self._batch])
+        if self.is_projected:
+            batch = p.narrowed(part, batch)
+        return laid_out(batch.reshape(*batch.shape[:2], -1, p.d_k), "bthk", LAYOUTS[self.layout])
+
+    def _in_own_kind(self, value: Any) -> Any:
+        if type(value) is tuple:
+            return tuple(map(self._in_own_kind, value))
+        return (
+            self.library.converted(value, value.dtype) if isinstance(value, np.ndarray) else value
+        )

@@ -1,0 +1,286 @@
+"""One way to call a function, class or instance: what each parameter gets, and in which layout."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from ..arrays import LISTS, TORCH, numbers_of, numbers_returned, shape_of
+from ..arrays.library import Library
+from ..attention import forward
+from ..attention.problem import NAMES, Problem
+from ..messages import Message, Text
+from ..source.names import Role, Weight
+from ..source.neighbours import neighbour_scopes
+from ..variants.parameters import OMITTED, Built, Parameter, Site, Supplier, Suppliers
+from .arguments import Arguments
+from .call import Answer, Binding, read_matrix
+from .form import Form
+from .layouts import BATCH_FIRST, LAYOUTS, WeightLayout
+from .supplies import Supplies, are_the_statements
+from .wiring import Wiring
+
+RESET = "(?:reset|clear|empty)_?(?:kv_?)?(?:cache)?"
+Given = dict[Parameter, Any]
+
+
+class Origin(Enum):
+    """Where the thing that attends comes from."""
+
+    FUNCTION = auto()
+    CLASS = auto()  # it is built anew for each problem
+    INSTANCE = auto()  # it is copied for each problem
+    FACTORY = auto()  # a function of no arguments returns the instance
+
+    @property
+    def is_built(self) -> bool:
+        return self in (Origin.INSTANCE, Origin.FACTORY)
+
+
+class Results(list[Any]):
+    """The results of several calls on one sequence."""
+
+
+@dataclass(frozen=True)
+class Convention(Binding):
+    """The binding of every form but the statement's."""
+
+    supplies: Supplies
+    origin: Origin
+    method: str | None
+    library: Library
+    layout: str  # a key of LAYOUTS
+    weights: WeightLayout = WeightLayout()
+    merges: bool = False  # it takes the heads on an axis, and returns them side by side
+    wiring: Wiring = field(default_factory=Wiring)
+    output_at: Any = None  # the place of O within a tuple or a dict
+    form: Form = field(default_factory=Form)
+
+    def supplying(self, suppliers: Suppliers) -> Convention:
+        return replace(self, supplies={**self.supplies, **suppliers})
+
+    def with_form(self, **changes: Any) -> Convention:
+        return replace(self, form=replace(self.form, **changes))
+
+    # ---- What it takes
+
+    def takes(self, *roles: Role) -> bool:
+        return any(supply in roles for supply in self.supplies.values())
+
+    def parameters_for(self, role: Role) -> list[Parameter]:
+        return [parameter for parameter, supply in self.supplies.items() if supply is role]
+
+    @cached_property
+    def own_names(self) -> dict[str, Text]:
+        """Its names for the statement's weights, which are parameters or its own layers."""
+        found: dict[str, Text] = {}
+        for parameter, weight in self.supplies.items():
+            if isinstance(weight, Weight):
+                is_fused = len(weight.parts) > 1
+                found.update({n: n if is_fused else parameter.name for n in weight.arguments})
+        return {**found, **self.wiring.own_names()}
+
+    @property
+    def is_projected(self) -> bool:
+        return self.takes(Role.KEYS) and not ("W_Q" in self.own_names or self.has_unset_weights)
+
+    @property
+    def has_unset_weights(self) -> bool:  # type: ignore[override]
+        return bool(self.wiring.unknown)
+
+    @property
+    def implies_heads(self) -> bool:
+        """Whether the shapes of its arguments tell it the number of heads."""
+        return "h" in self.layout or self.weights.is_by_head
+
+    @property
+    def lacks(self) -> list[str]:
+        """The arguments of the statement that it does without."""
+        has = set(NAMES) - {"h"} if self.has_unset_weights else set(self.own_names)
+        if self.is_projected:  # the judge makes Q, K and V, with the case's own weights
+            has.update(f"{kind}_{part}" for kind in "Wb" for part in "QKV")
+        has_own_heads = self.form.sizes and self.form.sizes.h > 1
+        if self.takes(Role.HEADS) or self.implies_heads or has_own_heads:
+            has.add("h")
+        return [name for name in NAMES if name != "X" and name not in has]
+
+    @property
+    def is_statements(self) -> bool:
+        return are_the_statements(self.supplies)
+
+    # ---- The steps of a call
+
+    @contextmanager
+    def setting(self, scope: dict[str, Any], problem: Problem) -> Iterator[None]:
+        with ExitStack() as undo:
+            for parameter, supply in self.supplies.items():
+                if parameter.site is Site.GLOBAL and not isinstance(supply, Supplier):
+                    value = self._for(problem).value(parameter, supply)
+                    _set_global(parameter.name, value, scope, undo)
+            undo.enter_context(self.library.computing(problem.float32))
+            yield
+
+    def arguments(self, problem: Problem) -> Given:
+        arguments, given = self._for(problem), {}
+        for parameter, supply in self.supplies.items():
+            if parameter.site in (Site.CONSTRUCTOR, Site.CALL):
+                given[parameter] = arguments.value(parameter, supply)
+        return {parameter: value for parameter, value in given.items() if value is not OMITTED}
+
+    def build(self, entry: Any, problem: Problem, arguments: Given) -> Any:
+        """The function, or an instance of its own."""
+        if self.origin is Origin.FUNCTION:
+            return entry
+        if self.origin is Origin.CLASS:
+            made = self._made(Site.CONSTRUCTOR, arguments, problem)
+            instance = _bound(entry, Site.CONSTRUCTOR, made)()
+        else:
+            instance = deepcopy(instance_of(entry() if self.origin is Origin.FACTORY else entry))
+        for part in (instance, *getattr(instance, "__dict__", {}).values()):
+            if TORCH.is_set_up(part):
+                if self.origin.is_built:
+                    TORCH.to_cpu(part)
+                TORCH.prepare(part, problem.is_training, problem.d_model)
+        return instance
+
+    def bind(self, built: Any, problem: Problem, arguments: Given) -> Callable[[], Any]:
+        has_output_layer = self.wiring.load(built, problem)
+        if calls := [(call, self.arguments(call)) for call in problem.calls()]:
+            return lambda: Results(self._in_turn(built, calls))
+        if any(isinstance(value, Built) for value in arguments.values()):
+            return lambda: self._in_turn(built, [(problem, arguments)])[0]
+        function = _bound(self._function(built), Site.CALL, arguments)
+        if outputs := self.parameters_for(Role.OUT):
+            return lambda: (function(), arguments[outputs[0]])[1]
+        if not has_output_layer:  # some modules leave it out when h = 1
+            return lambda: self._with_output_layer(function(), problem)
+        return function
+
+    def answer(self, result: Any, problem: Problem) -> Answer:
+        if isinstance(result, Results):
+            return _stacked(list(map(self.answer, result, problem.calls()[-len(result) :])))
+        result, arguments = self._output_in(result, problem), self._for(problem)
+        rows = problem.X[problem.span].shape
+        if not (shape := shape_of(result)):  # no array at all: that has words of its own
+            return read_matrix(result, *rows)
+        numbers, layout = numbers_returned(result), arguments.output_layout
+        if shape != arguments.output_shape or numbers is None:
+            fault = Message("wrong shape: returned {shape}; expected {layout} = {wanted}")
+            return Answer(
+                fault=fault.filled(shape=shape, layout=layout, wanted=arguments.output_shape)
+            )
+        letters, sizes = LAYOUTS[layout].replace(" ", "").rstrip("1"), arguments.sizes
+        whole = numbers.reshape([sizes[letter] for letter in letters])
+        if "b" not in letters:
+            return Answer(np.einsum(f"{letters}->thk", whole).reshape(rows))
+        sequence = np.einsum(f"{letters}->bthk", whole)[problem.batch_index or 0]
+        return Answer(sequence.reshape(rows))
+
+    def place_of_output(self, result: Any, problem: Problem) -> Any:
+        """Where a tuple or dict holds the output: the first item of the right shape. Or None."""
+        wanted = self._for(problem).output_shape
+        if isinstance(result, Results):
+            return None
+        if isinstance(result, dict):
+            return next((key for key in result if shape_of(result[key]) == wanted), None)
+        is_list_of_results = isinstance(result, list) and self.library is not LISTS
+        if isinstance(result, tuple) or (is_list_of_results and shape_of(result) != wanted):
+            return next((i for i, item in enumerate(result) if shape_of(item) == wanted), None)
+        return None
+
+    def _for(self, problem: Problem) -> Arguments:
+        output_layout = BATCH_FIRST if self.merges else self.layout
+        layouts = self.layout, output_layout, self.weights
+        return Arguments(problem, self.supplies, self.library, *layouts, self.is_projected)
+
+    def _function(self, built: Any) -> Any:
+        return getattr(built, self.method) if self.method else built
+
+    def _in_turn(self, built: Any, calls: list[tuple[Problem, Given]]) -> list[Any]:
+        """The results for the last sequence. Each call gets what the one before it left."""
+        results: list[Any] = []
+        given: Given = {}
+        for problem, fresh in calls:
+            if problem.span.start:
+                for p, supplier in self.supplies.items():
+                    if isinstance(supplier, Supplier):
+                        fresh[p] = supplier.carried(
+                            results[-1], given.get(p), fresh.get(p, OMITTED)
+                        )
+            elif results:  # another sequence begins
+                results = []
+                if name := reset_method(built):
+                    getattr(built, name)()
+            given = self._made(Site.CALL, fresh, problem)
+            results.append(_bound(self._function(built), Site.CALL, given)())
+        return results
+
+    def _made(self, site: Site, given: Given, problem: Problem) -> Given:
+        """The arguments for a site, once the objects among them are built."""
+        made = {p: value for p, value in given.items() if p.site is site and value is not OMITTED}
+        for parameter, value in made.items():
+            if isinstance(value, Built):
+                sizes = {name: self._for(problem).for_helper(name) for name in _needs(value.kind)}
+                made[parameter] = value.kind(**sizes)
+        return made
+
+    def _output_in(self, result: Any, problem: Problem) -> Any:
+        is_known = self.output_at is not None and isinstance(result, (tuple, list, dict))
+        place = self.output_at if is_known else self.place_of_output(result, problem)
+        if place is None:
+            return result[0] if isinstance(result, tuple) and result else result
+        return result[place]
+
+    def _with_output_layer(self, result: Any, problem: Problem) -> Any:
+        H = numbers_of(self._output_in(result, problem))
+        return result if H is None else forward.output(H, forward.read(problem))
+
+
+def reset_method(thing: Any) -> str | None:
+    return next((name for name in dir(thing) if re.fullmatch(RESET, name)), None)
+
+
+def instance_of(thing: Any) -> Any:
+    """The object behind a bound method, or behind the wrapper that `torch.compile` makes."""
+    return TORCH.uncompiled(thing.__self__ if inspect.ismethod(thing) else thing)
+
+
+def _set_global(name: str, value: Any, scope: dict[str, Any], undo: ExitStack) -> None:
+    for variables in (scope, *neighbour_scopes(scope)):
+        if name in variables:
+            undo.callback(variables.__setitem__, name, variables[name])
+            variables[name] = value
+
+
+def _needs(kind: type) -> list[str]:
+    """The parameters of a constructor that have no default."""
+    parameters = inspect.signature(kind).parameters.values()
+    return [p.name for p in parameters if p.default is p.empty and not str(p).startswith("*")]
+
+
+def _bound(function: Any, site: Site, arguments: Given) -> Callable[[], Any]:
+    """The function with the arguments for this site: by position, where it allows that."""
+    given = {p.name: value for p, value in arguments.items() if p.site is site}
+    if not given:
+        return function
+    bound = inspect.BoundArguments(inspect.signature(function), given)
+    return partial(function, *bound.args, **bound.kwargs)
+
+
+def _stacked(answers: list[Answer]) -> Answer:
+    """The rows of several calls as one answer, or else the first fault."""
+    outputs = []
+    for answer in answers:
+        if answer.output is None:
+            return answer._replace(shape=None)
+        outputs.append(answer.output)
+    return Answer(np.vstack(outputs))

@@ -1,0 +1,79 @@
+"""What a parameter may be supplied with, going by its name and its default alone."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple, Union
+
+import numpy as np
+
+from ..attention.problem import NAMES
+from ..source import names
+from ..source.names import INPUTS, SIZES, Part, Role, Weight
+from ..variants import VARIANTS
+from ..variants.parameters import DEFAULT, Declared, Fixed, Parameter, Supplier
+from ..variants.variant import Variant
+
+Supply = Union[Part, Supplier]  # a part of the problem, or what a variant makes from it
+Supplies = dict[Parameter, Supply]
+STATEMENTS_PARTS: list[Part] = [Role.HEADS if n == "h" else names.roles(n)[0] for n in NAMES]
+# What a parameter that has no part in attention gets, if it has no default.
+FLAGS = {
+    f"{names.BIAS_FLAG}|batchfirst|scaled": True,
+    "verbose|debug|flash|useflash.*|(?:return|need|output)(?:att|weight).*": False,
+}
+NOTHING_DECLARED = Declared()
+
+
+class Choices(NamedTuple):
+    """The supplies to try for one parameter, likeliest first."""
+
+    supplies: Sequence[Supply] = ()
+    is_guessed: bool = False  # its name said nothing
+    variant: Variant | None = None  # whose parameter it is
+
+    @property
+    def first(self) -> Supply | None:
+        return next(iter(self.supplies), None)
+
+
+def suggested(parameter: Parameter, declared: Declared) -> Choices:
+    """What its name suggests, unless its default shows it to be something else."""
+    # Unlike B and C, these are seldom sizes.
+    roles = [] if parameter.name in ("b", "c") else names.roles(parameter.name)
+    likeliest = next(iter(roles), None)
+    if not isinstance(likeliest, Weight):
+        for variant in VARIANTS:
+            if suppliers := variant.suppliers(parameter, declared):
+                return Choices(suppliers, variant=variant)
+    if constant := _constant_for(parameter):
+        return Choices([constant])
+    may_be_a_size = parameter.is_count and likeliest in (*SIZES, *INPUTS)  # as a constructor's `k`
+    return Choices(roles if parameter.is_open or may_be_a_size else [])
+
+
+def _constant_for(parameter: Parameter) -> Fixed | None:
+    if parameter.is_named("device"):
+        return Fixed("cpu")
+    if parameter.required and parameter.is_named("rng"):
+        return Fixed(np.random.default_rng(0))
+    if parameter.required and parameter.is_named("layer(?:idx|id)"):
+        return Fixed(0)
+    for pattern, value in FLAGS.items():
+        if parameter.is_named(pattern):
+            return Fixed(value) if parameter.required else DEFAULT
+    return None
+
+
+def for_setting(field: Parameter, declared: Declared = NOTHING_DECLARED) -> Choices:
+    """The one supply for a configuration's field. There is none if its name says nothing."""
+    choices = suggested(field, declared)
+    if choices.first is None or choices.first in (*INPUTS, Role.OUT, Role.CONFIG):
+        return choices._replace(supplies=[])
+    return choices._replace(supplies=[choices.first])
+
+
+def are_the_statements(supplies: Supplies) -> bool:
+    """Whether they are the statement's ten arguments, and nothing else."""
+    parts = {supply for supply in supplies.values() if not isinstance(supply, Supplier)}
+    return parts == set(STATEMENTS_PARTS)

@@ -1,0 +1,123 @@
+"""What an error tells, by where it was raised and what was being done there: not by its words."""
+
+from __future__ import annotations
+
+import dis
+import inspect
+import traceback
+from functools import cached_property
+from types import TracebackType
+from typing import Any, NamedTuple
+
+from .arrays import TORCH
+from .origins import is_users
+
+READS_AN_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
+READS_A_GLOBAL = ("LOAD_GLOBAL", "LOAD_NAME")
+TESTS_TRUTH = ("IF_TRUE", "IF_FALSE", "TO_BOOL", "UNARY_NOT")  # parts of instructions' names
+
+
+class Frame(NamedTuple):
+    function: str
+    line: int
+
+
+class Crash:
+    def __init__(self, error: BaseException, scope: dict[str, Any] | None = None) -> None:
+        """`scope` holds the submission's globals, in case its file lies among the libraries."""
+        self.error, self._scope = error, scope
+        self.lacks_set_up = TORCH.lacks_set_up(error)  # now, while its frames have their locals
+        self._entries: list[TracebackType] = []
+        entry = error.__traceback__
+        while entry:
+            self._entries.append(entry)
+            entry = entry.tb_next
+
+    def release_locals(self) -> None:
+        """Free what its frames hold, which may be a large layer."""
+        traceback.clear_frames(self.error.__traceback__)
+        for entry in self._entries:
+            _ = entry.tb_frame.f_locals  # before Python 3.13 a copy, which only a read renews
+
+    @property
+    def text(self) -> str:
+        return f"{type(self.error).__name__}: {self.error}"
+
+    @property
+    def frames(self) -> list[Frame]:
+        """The user's own, outermost first."""
+        own = (entry for entry in self._entries if is_users(entry.tb_frame))
+        return [Frame(entry.tb_frame.f_code.co_name, entry.tb_lineno) for entry in own]
+
+    @property
+    def is_in_constructor(self) -> bool:
+        return any(frame.function == "__init__" for frame in self.frames)
+
+    @cached_property
+    def is_refusal(self) -> bool:
+        """Whether it stopped on purpose: by an `assert`, or by a `raise` of its own."""
+        if isinstance(self.error, (AssertionError, NotImplementedError)):
+            return True
+        if not (self._entries and self._is_own(last := self._entries[-1])):
+            return False
+        return dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
+
+    @property
+    def is_unavoidable(self) -> bool:
+        """Whether no other way of calling the code could get past this line."""
+        if isinstance(self.error, (NameError, NotImplementedError)) or self.lacks_set_up:
+            return True
+        return bool(self.missing_attribute) and inspect.ismodule(self._global(self.owner))
+
+    @property
+    def missing_name(self) -> str:
+        """The global that was never defined, or ""."""
+        step = self._last_steps[-1] if self._last_steps else None
+        is_missing = isinstance(self.error, NameError) and step and step.opname in READS_A_GLOBAL
+        return step.argval if step and is_missing else ""
+
+    @property
+    def missing_attribute(self) -> str:
+        step = self._last_steps[-1] if self._last_steps else None
+        is_missing = isinstance(self.error, AttributeError)
+        return step.argval if step and is_missing and step.opname in READS_AN_ATTRIBUTE else ""
+
+    @property
+    def owner(self) -> list[str]:
+        """The dotted name whose attribute is missing, as ["torch", "nn"]. Empty if it has none."""
+        names: list[str] = []
+        for step in reversed(self._last_steps[:-1]):
+            if not (step.opname.startswith("LOAD_") and step.opname != "LOAD_CONST"):
+                break
+            names.insert(0, step.argval[-1] if isinstance(step.argval, tuple) else step.argval)
+            if step.opname not in READS_AN_ATTRIBUTE:
+                return names
+        return []
+
+    @property
+    def tests_truth(self) -> bool:
+        """Whether it failed in an `if` or a `not`, as an array of several numbers does."""
+        return any(part in step.opname for step in self._last_steps[-1:] for part in TESTS_TRUTH)
+
+    def _is_own(self, entry: TracebackType) -> bool:
+        return is_users(entry.tb_frame) or entry.tb_frame.f_globals is self._scope
+
+    @cached_property
+    def _last_own(self) -> TracebackType | None:
+        return next(filter(self._is_own, reversed(self._entries)), None)
+
+    @cached_property
+    def _last_steps(self) -> list[dis.Instruction]:
+        """The instructions of the user's last frame, up to the one that failed."""
+        if not (entry := self._last_own):
+            return []
+        steps = dis.get_instructions(entry.tb_frame.f_code)
+        return [s for s in steps if s.offset <= entry.tb_lasti and s.opname != "EXTENDED_ARG"]
+
+    def _global(self, names: list[str]) -> Any:
+        value = (
+            self._last_own.tb_frame.f_globals.get(names[0]) if self._last_own and names else None
+        )
+        for name in names[1:]:
+            value = getattr(value, name, None) if inspect.ismodule(value) else None
+        return value

@@ -1,0 +1,155 @@
+"""Changes to a call: those for any call, and those for a function that is known by its name."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from itertools import combinations
+
+from ...recording.code import variable
+from ...recording.kinds import UNKNOWN
+from .additions import transposed
+from .edit import grouped
+from .editor import Editor, Rewrites, sign_of
+
+REDUCTIONS = ("max", "amax", "sum", "mean", "softmax", "logsumexp")
+JOINS = ("concatenate", "stack", "cat", "split", "array_split", "chunk")
+MOST_SWAPPED = 6  # arguments, of which every pair is tried
+
+
+class Call:
+    """`np.sum(S)`, `S.sum()` and `sum(S)` all have the name "sum", and S as first operand."""
+
+    def __init__(self, editor: Editor, node: ast.Call) -> None:
+        self.editor, self.node = editor, node
+        self.name: str = getattr(node.func, "attr", variable(node.func))
+        self.owner: ast.expr | None = getattr(node.func, "value", None)
+        is_modules = self.owner and editor.scope.get(variable(self.owner), UNKNOWN).type == "module"
+        self.receiver = None if is_modules else self.owner  # of a method
+        self.operands = [self.receiver, *node.args] if self.receiver else node.args
+        self.arguments = [editor.text(given) for given in (*node.args, *node.keywords)]
+
+    def given(self, *arguments: str) -> str:
+        """The call with these arguments."""
+        return f"{self.editor.text(self.node.func)}({', '.join(arguments)})"
+
+    def also_given(self, *arguments: str) -> str:
+        return self.given(*self.arguments, *arguments)
+
+
+def rewrites_of_call(editor: Editor, node: ast.Call) -> Rewrites:
+    call = Call(editor, node)
+    for rewrite in REWRITES:
+        yield from rewrite(editor, call)
+
+
+def _other_arguments(editor: Editor, call: Call) -> Rewrites:
+    """Two arguments swapped, the call left out, or an argument left out."""
+    given = call.node.args
+    for pair in combinations(given[:MOST_SWAPPED], 2):
+        are_unlike = len({editor.kinds[arg].is_numbers for arg in pair if arg in editor.kinds}) > 1
+        has_condition = call.name == "where" and given[0] in pair
+        yield 3 if are_unlike or has_condition else 1.2, editor.swapped(call.node, *pair)
+    kept = [call.receiver] if call.receiver else given[:3]
+    yield from ((1.8, editor.operand(operand)) for operand in kept)
+    for i in range(len(call.arguments)):
+        yield 2.5, call.given(*call.arguments[:i], *call.arguments[i + 1 :])
+
+
+def _reduction(editor: Editor, call: Call) -> Rewrites:
+    if call.name in REDUCTIONS:
+        last_axis, keep = f"{editor.library.axis_keyword}=-1", f"{editor.library.keep_keyword}=True"
+        yield 1, call.also_given(keep)
+        yield 1.2, call.also_given(last_axis)
+        data = [] if call.receiver else call.arguments[:1]
+        yield 1.4, call.given(*data, last_axis, keep)
+
+
+def _dropout(editor: Editor, call: Call) -> Rewrites:
+    if call.name == "dropout" and "self.training" in editor.scope:
+        others = [given for given in call.arguments if not given.startswith("training")][:2]
+        yield 0.5, call.given(*others, "training=self.training")
+
+
+def _builtin_on_an_array(editor: Editor, call: Call) -> Rewrites:
+    is_builtin = variable(call.node.func) in ("max", "sum") and len(call.node.args) == 1
+    if is_builtin and editor.named("array"):
+        yield 1, f"{editor.operand(call.node.args[0])}.{call.name}(axis=-1, keepdims=True)"
+
+
+def _missing_argument(editor: Editor, call: Call) -> Rewrites:
+    if call.name in JOINS or call.name in editor.helpers:
+        yield from ((1.3, call.also_given(f"{editor.library.axis_keyword}={n}")) for n in (-1, 1))
+    if call.name in editor.helpers or variable(call.node.func) in editor.helpers:
+        yield from ((2.5, call.also_given(name)) for name in (*editor.ints, *editor.numbers))
+
+
+def _positions_after_a_cache(editor: Editor, call: Call) -> Rewrites:
+    if call.name == "arange" and len(call.node.args) == 1:
+        count, *rest = call.arguments
+        yield from ((1.5, call.given(start, f"{start} + {count}", *rest)) for start in editor.ints)
+
+
+def _repeated_in_place(editor: Editor, call: Call) -> Rewrites:
+    """Heads 0, 0, 1, 1 in place of 0, 1, 0, 1."""
+    given = call.node.args
+    if not (call.owner and call.name in ("repeat", "tile") and given):
+        return
+    for axis, count in enumerate(map(editor.text, getattr(given[-1], "elts", given))):
+        if count != "1" and call.receiver:
+            yield 1, f"{editor.operand(call.receiver)}.repeat_interleave({count}, dim={axis})"
+        elif count != "1":
+            module, array = editor.text(call.owner), editor.text(given[0])
+            yield 1, f"{module}.repeat({array}, {count}, axis={axis})"
+
+
+def _other_diagonal(editor: Editor, call: Call) -> Rewrites:
+    if call.name not in ("tri", "triu", "tril"):
+        return
+    keyword = editor.library.diagonal_keyword
+    yield from ((1, call.also_given(f"{keyword}={n}")) for n in (1, -1, *editor.ints))
+    if values := [*call.node.args, *(given.value for given in call.node.keywords)]:
+        shifted = (f"{n} + {editor.text(values[-1])}" for n in editor.ints)  # by a cache's keys
+        yield from ((1, editor.replaced(call.node, (values[-1], text))) for text in shifted)
+
+
+def _bias_in_every_term(editor: Editor, call: Call) -> Rewrites:
+    given = call.node.args
+    term = getattr(given[0], "elt", None) if call.name == "sum" and given else None
+    if isinstance(term, ast.BinOp) and sign_of(term) == "+":
+        without = editor.replaced(call.node, (term, editor.text(term.left)))
+        yield 1.5, grouped(f"{without} + {editor.text(term.right)}")
+
+
+def _other_axes(editor: Editor, call: Call) -> Rewrites:
+    if call.name == "squeeze":
+        yield 1.3, call.also_given("0")
+    if call.name == "dot" and len(call.operands) == 2:
+        yield 1.1, grouped(" @ ".join(map(editor.operand, call.operands)))
+    if call.owner and call.name in ("transpose", "permute", "swapaxes", "t"):
+        yield from ((cost - 1, text) for cost, text in transposed(editor, call.owner))
+
+
+def _reshape_then_swap(editor: Editor, call: Call) -> Rewrites:
+    """`view(B, T, h, d).transpose(1, 2)` for `view(B, h, T, d)`."""
+    given = call.node.args
+    if call.name in ("reshape", "view") and given:
+        sizes = getattr(given[-1], "elts", given if call.receiver else given[1:])
+        for i in range(len(sizes) - 1):
+            swap = editor.library.swap_code(len(sizes), i, i + 1)
+            yield 1.5, editor.swapped(call.node, sizes[i], sizes[i + 1]) + swap
+
+
+REWRITES: list[Callable[[Editor, Call], Rewrites]] = [
+    _other_arguments,
+    _reduction,
+    _dropout,
+    _builtin_on_an_array,
+    _missing_argument,
+    _positions_after_a_cache,
+    _repeated_in_place,
+    _other_diagonal,
+    _bias_in_every_term,
+    _other_axes,
+    _reshape_then_swap,
+]

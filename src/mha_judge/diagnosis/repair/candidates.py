@@ -1,0 +1,233 @@
+"""All the edits worth trying on a traced program, likeliest first."""
+
+from __future__ import annotations
+
+import ast
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import combinations, islice, permutations
+
+from ...attention.problem import NAMES
+from ...recording.code import is_target, own_nodes, variable
+from ..tracing.fingerprints import BARE_PRODUCTS, PRODUCTS
+from ..tracing.trace import Trace
+from .additions import additions, row_terms
+from .edit import THEN, Change, Edit, grouped, ungrouped
+from .editor import Editor, Rewrites
+from .moves import moves
+from .off_limits import off_limits
+from .ranking import WORD, Ranking, edited
+from .rewrites import rewrites
+from .special import special_edits
+from .suspects import Suspects
+
+SIZES = ("int", "slice", "range", "tuple", "zip", "map", "generator")
+PARTS = [("query", "q", "Q"), ("key", "k", "K"), ("value", "v", "V")]
+# Costs, in the units of editor.py.
+PER_STEP_BACK = 0.7  # so a wrong name two steps back comes before a missing term at the fault
+IN_A_SIGNATURE = 0.5  # for each step back; a function's parameters serve all of its lines
+FOR_TWINS = 0.3  # the same slip in Q, K and V comes just after that in one of them
+MOST_REORDERINGS = 21  # every pair of seven parameters
+MOST_SWAPPED = 5  # arrays in one statement
+Twins = dict[ast.AST, list[ast.AST]]
+
+
+class Candidates:
+    def __init__(self, trace: Trace) -> None:
+        self.trace, self.code, self.samples = trace, trace.code, trace.recorder.samples
+        self.kinds = {node: step.kind for node, step in self.samples.items() if step.has_ended}
+        self.off_limits, self.ranking = off_limits(trace.recorder), Ranking(trace)
+        self._names = {variable(node) or getattr(node, "arg", "") for node in self.code.nodes}
+
+    def ranked(self) -> list[Edit]:
+        edits, functions_done = list(special_edits(self.trace)), set[ast.AST]()
+        distances = Suspects(self.trace).distances()
+        for statement in filter(self._computes, sorted(distances, key=distances.__getitem__)):
+            editor = Editor(self.code, self.trace.recorder.scopes[statement], self.kinds)
+            function, distance = self.code.function(statement), distances[statement]
+            if isinstance(function, ast.FunctionDef) and function not in functions_done:
+                functions_done.add(function)
+                in_signature = self._of_signature(function, editor)
+                edits += [edit.costing(IN_A_SIGNATURE * distance) for edit in in_signature]
+            edits += self._of_statement(statement, editor, PER_STEP_BACK * distance)
+        edits = [edit for edit in edits if edit.node not in self.off_limits]
+        cheapest = {edit.changes: edit for edit in sorted(edits, key=lambda edit: -edit.cost)}
+        return sorted(cheapest.values(), key=lambda edit: edit.cost)
+
+    def _computes(self, statement: ast.stmt) -> bool:
+        kinds = filter(None, map(self.kinds.get, own_nodes(statement)))
+        lines = range(statement.lineno, (statement.end_lineno or 0) + 1)
+        crashed = self.trace.run.crash_line in lines
+        return crashed or any(kind.is_numbers or kind.type in SIZES for kind in kinds)
+
+    def _of_statement(self, statement: ast.stmt, editor: Editor, extra: float) -> Iterator[Edit]:
+        if not hasattr(statement, "body"):
+            yield from (edit.costing(extra) for edit in moves(self.code, statement))
+        twins = self._twins(statement)
+        for edit in self._edits(statement, editor):
+            edit = self.ranking.with_unused_names(edit, editor).costing(extra)
+            of_pattern = self.ranking.of_pattern(statement, edit)
+            # What makes a line like its siblings only restores it.
+            yield edit.costing(of_pattern)._replace(adds=edit.adds and of_pattern >= 0)
+            yield from (repeated.costing(FOR_TWINS) for repeated in self._repeated(edit, twins))
+
+    def _edits(self, statement: ast.stmt, editor: Editor) -> Iterator[Edit]:
+        is_simple = not hasattr(statement, "body")
+        for node in own_nodes(statement):
+            if isinstance(node, ast.expr) or (node is statement and is_simple):
+                extra = self.ranking.of_place(node, statement)
+                yield from self._made(node, rewrites(editor, node), extra)
+            if node in self.kinds and isinstance(node, ast.expr) and not is_target(node):
+                yield from self._additions(node, statement, editor)
+        if is_simple:
+            is_alone = len(getattr(self.code.parents[statement], "body", ())) == 1
+            yield from self._made(statement, [(1.7, "pass" if is_alone else " ")])
+            yield from self._maximum_subtracted_before(statement)
+            yield from self._swapped_names(statement, editor)
+        if isinstance(statement, ast.Assign):
+            yield from self._made(statement.value, self._like_its_siblings(statement))
+
+    def _additions(self, node: ast.expr, statement: ast.stmt, editor: Editor) -> Iterator[Edit]:
+        extra = self.ranking.of_place(node, statement) + self.ranking.of_addition(
+            node, statement, editor
+        )
+        added = [*additions(editor, node), *self._scalings(node, editor)]
+        yield from (edit._replace(adds=True) for edit in self._made(node, added, extra))
+        yield from self._maximum_subtracted_within(node, statement, editor)
+
+    def _made(
+        self, node: ast.AST, options: Iterable[tuple[float, str]], extra: float = 0.0
+    ) -> Iterator[Edit]:
+        span, old, pointless = self.code.span(node), self.code.of(node), self._pointless(node)
+        for cost, text in options:
+            is_pointless = text in pointless or ungrouped(text) in pointless
+            if not is_pointless and text.count("\n") <= old.count("\n"):
+                yield Edit(cost + extra, node, (Change(*span, text),))
+
+    def _pointless(self, node: ast.AST) -> set[str]:
+        """What nobody would write there, as in `S = S`, `h // h` or `transpose(1, 1)`."""
+        outer, texts = self.code.parents[node], {"", self.code.of(node)}
+        cancels = isinstance(getattr(outer, "op", None), (ast.FloorDiv, ast.Sub))
+        is_swap = (
+            isinstance(outer, ast.Call)
+            and getattr(outer.func, "attr", "") in ("transpose", "swapaxes")
+            and len(outer.args) == 2
+        )
+        if cancels or is_swap or isinstance(outer, ast.Assign):
+            sides = (side for side in ast.iter_child_nodes(outer) if isinstance(side, ast.expr))
+            texts.update(map(self.code.of, sides))
+        return texts | {f"self.{text}" for text in texts} if cancels else texts
+
+    # ---- Edits that need more than one node
+
+    def _of_signature(self, function: ast.FunctionDef, editor: Editor) -> Iterator[Edit]:
+        for default in function.args.defaults:
+            yield from self._made(default, rewrites(editor, default), 0.3)
+        own = [p for p in function.args.args if p.arg in editor.scope]  # which leaves out text
+        texts = {p.arg: self.code.of(p) for p in own}
+
+        def reordered(cost: float, names: dict[ast.arg, str]) -> Edit:
+            changes = (Change(*self.code.span(p), texts[name]) for p, name in names.items())
+            return Edit(cost, next(iter(names)), tuple(changes))
+
+        if texts.keys() - {"self"} != set(NAMES):
+            for first, second in islice(combinations(own, 2), MOST_REORDERINGS):
+                yield reordered(2, {first: second.arg, second: first.arg})
+        elif misplaced := {p: name for p, name in zip(own[-len(NAMES) :], NAMES) if p.arg != name}:
+            yield reordered(-3, misplaced)  # the statement's names in another order: a sure slip
+
+    def _scalings(self, node: ast.AST, editor: Editor) -> Rewrites:
+        """A missing scale belongs where Q Kᵀ is made."""
+        step, kind = self.samples[node], self.kinds[node]
+        is_made = kind.type == "float" or (kind.type != "list" and step in self.trace.made)
+        contents = self.trace.contents(step) if is_made else None
+        if contents and contents.quantities[0] in (PRODUCTS, BARE_PRODUCTS):
+            for i, width in enumerate(editor.widths()):
+                yield 1.2 + i / 100, grouped(f"{editor.operand(node)} / {editor.root(width)}")
+
+    def _maximum_subtracted_within(
+        self, node: ast.AST, statement: ast.stmt, editor: Editor
+    ) -> Iterator[Edit]:
+        """`exp(long)` becomes two lines, so that the maximum can be subtracted by name."""
+        called, text = getattr(self.code.parents[node], "func", None), self.code.of(node)
+        if not (called and self.code.of(called).endswith("exp")) or variable(node) or "\n" in text:
+            return
+        name = next((name for name in ("S", "scores") if name not in editor.scope), "logits")
+        if terms := row_terms(name, self.kinds[node]):
+            start, _ = self.code.span(statement)
+            named = Change(start, start, f"{name} = {text}{THEN}")
+            yield Edit(
+                2.4, node, (Change(*self.code.span(node), f"{name} {terms[0]}"), named), adds=True
+            )
+
+    def _maximum_subtracted_before(self, statement: ast.stmt) -> Iterator[Edit]:
+        """`S = S - S.max(...)`, before a statement that reads S more than once."""
+        read = [node for node in own_nodes(statement) if variable(node) and node in self.kinds]
+        (start, _), counts = self.code.span(statement), Counter(map(variable, read))
+        for name, node in {variable(node): node for node in reversed(read)}.items():
+            if counts[name] > 1 and (terms := row_terms(name, self.kinds[node])):
+                line = Change(start, start, f"{name} = {name} {terms[0]}{THEN}")
+                yield Edit(2.1, node, (line,), adds=True)
+
+    def _swapped_names(self, statement: ast.stmt, editor: Editor) -> Iterator[Edit]:
+        """`Q @ K.T` for `K @ Q.T`."""
+        span = self.code.span
+        read = [node for node in own_nodes(statement) if variable(node) and not is_target(node)]
+        arrays = sorted((node for node in read if editor.kind(node).shape), key=span)
+        for first, second in combinations(arrays[:MOST_SWAPPED], 2):
+            if self.kinds[first] == self.kinds[second] and variable(first) != variable(second):
+                changes = (
+                    Change(*span(first), variable(second)),
+                    Change(*span(second), variable(first)),
+                )
+                yield Edit(1.3, first, changes)
+
+    def _like_its_siblings(self, statement: ast.Assign) -> Rewrites:
+        """For V's line, the line of Q or K with V's names in it."""
+        for sibling in getattr(self.code.parents[statement], "body", []):
+            if sibling is statement or not isinstance(sibling, ast.Assign):
+                continue
+            for old, new in permutations(PARTS, 2):
+                if self._renamed(variable(sibling.targets[0]), old, new) == variable(
+                    statement.targets[0]
+                ):
+                    words = WORD.split(self.code.of(sibling.value))
+                    yield 1.6, "".join(self._renamed(word, old, new) for word in words)
+
+    def _renamed(self, word: str, old: Sequence[str], new: Sequence[str]) -> str:
+        """The word with one part's letters for another's, if the file has such a name."""
+        others = (other for other in map(word.replace, old, new) if other != word)
+        return next((other for other in others if other in self._names), word)
+
+    def _twins(self, statement: ast.stmt) -> Twins:
+        """What differs only by its names: later statements, or items of one tuple or call."""
+        function = self.code.function(statement)
+        assignments = [n for n in self.ranking.assignments if self.code.function(n) is function]
+        groups: list[Sequence[ast.AST]] = [assignments]
+        for node in own_nodes(statement):
+            if isinstance(node, (ast.Tuple, ast.Call)):
+                groups.append(node.elts if isinstance(node, ast.Tuple) else node.args)
+        twins: Twins = {}
+        for group in groups:
+            alike: dict[tuple[str, ...], list[ast.AST]] = {}
+            for node in sorted(set(group) - self.off_limits, key=self.code.span):
+                between_names = tuple(WORD.split(self.code.of(node))[::2])
+                alike.setdefault(between_names, []).append(node)
+            twins.update(
+                {first: rest for first, *rest in alike.values() if rest and not variable(first)}
+            )
+        return twins
+
+    def _repeated(self, edit: Edit, twins: Twins) -> Iterator[Edit]:
+        """The same edit for Q, K and V."""
+        for first in filter(twins.get, self.code.outwards(edit.node)):
+            words, parts = (
+                WORD.findall(self.code.of(first)),
+                WORD.split(edited(self.code, first, edit)),
+            )
+            changes = list(edit.changes)
+            for twin in twins[first]:
+                names: dict[str, str] = dict(zip(words, WORD.findall(self.code.of(twin))))
+                text = "".join(names.get(part, part) for part in parts)
+                changes.append(Change(*self.code.span(twin), text))
+            yield edit._replace(changes=tuple(changes))

@@ -1,0 +1,209 @@
+"""Mending Python code one edit at a time, until it passes everything or no edit helps.
+
+Once it passes, each edit is undone alone. That leaves a program with just one mistake, which the
+catalogue may know. If it leaves a right program, the edit was needless and is dropped.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+from os.path import commonprefix
+
+import numpy as np
+
+from ...attention.problem import Problem
+from ...attention.recipes import ORDINARY
+from ...messages import Message
+from ...run.outcome import BaseRunner, Outcome, Verdict
+from ...run.supervisor import Runner
+from ...run.verdicts import Trial, random_trials
+from ..experiments import Experiments, OutOfTime
+from ..finding import Finding, Mend
+from ..investigate import Inquiry, investigate, outcome_with
+from ..outputs import known
+from ..problems import is_small, quick_cases, to_trace
+
+MOST_EDITS = 9  # five mistakes may need more than five
+MOST_CALLS = 3000  # for them all: a few seconds of NumPy code
+MOST_COUNTEREXAMPLES = 2  # each starts a search again
+FRESH_PROBLEMS, FRESH_SEED = 40, 20_481  # no case has this seed
+EVERY_CASE, SMALL_CASES = Message("every case"), Message("all the small cases")
+WITHIN_LIMITS = Message("every case but the large ones, on which it breaks a limit")
+
+
+class Mending:
+    """`findings` has one for each round, and `proof` what `text` has passed, if that is all."""
+
+    def __init__(
+        self,
+        experiments: Experiments,
+        runner: Runner,
+        trials: Sequence[Trial],
+        on_large: bool = True,
+    ) -> None:
+        self.experiments, self.runner, self.trials, self.on_large = (
+            experiments,
+            runner,
+            trials,
+            on_large,
+        )
+        self.source = runner.submission.read()
+        self.text, self.findings = self.source.text, list[Finding]()
+        self.proof: Message | None = None
+        self._original, self._counterexamples = runner.submission, list[Problem]()
+        self._calls_left = float(MOST_CALLS)
+
+    def run(self) -> None:
+        """It leaves the submission as it found it."""
+        form, outcomes = self.experiments.form, self.experiments.outcomes
+        try:
+            if self._mend() and self.findings and self._name_mistakes():
+                self.proof = self._proof_on_large_cases()
+        except OutOfTime:  # an edit that breaks a limit is no repair
+            self.experiments.seconds_left()
+        self.runner.switch(self._original)
+        self.experiments.form, self.experiments.outcomes = form, outcomes
+
+    def _mend(self) -> bool:
+        """Whether the text passes all the small problems in the end."""
+        failing = self._first_failure()
+        while failing is not None and len(self.findings) < MOST_EDITS:
+            if not (found := self._investigated(failing)):
+                break
+            self.findings.append(found)
+            if not (mend := found.mend):
+                break
+            self.text = mend.after
+            if not (mend.mends_problem or mend.changes_form):
+                continue
+            if not self._load(self.text, keeps_form=mend.mends_problem):
+                self.text, self.findings[-1] = mend.before, found.without_mend or found
+                break
+            following = self._first_failure()
+            if following is not None and mend.mends_problem and self._is_new(following):
+                # The edit may have been a lucky one. Look again, with that problem as a test too.
+                self._counterexamples.append(following)
+                self.text = mend.before
+                self.findings.pop()
+            else:
+                failing = following
+        return failing is None
+
+    def _investigated(self, failing: Problem) -> Finding | None:
+        if not is_small(failing):
+            return None
+        form, others = self.experiments.form, to_trace(self.experiments.form)
+        desirable = [form.fit(ORDINARY.adding(feature)) for feature in form.desirable]
+        others = others._replace(unusual=[*others.unusual, *desirable, *self._counterexamples])
+        for calls in (self._calls_left, 0):  # an edit may kill the worker, so then try without
+            inquiry = Inquiry(self.text, failing, others, self.experiments.tolerance, calls)
+            if done := self.runner.examine(self.experiments.seconds_left(), investigate, inquiry):
+                self._calls_left = done.calls_left
+                return done.finding
+        return None
+
+    def _load(self, text: str, keeps_form: bool = True) -> bool:
+        """False if the text does not load, or would be judged on less, which is no repair."""
+        edited = replace(self.source, text=text)
+        self.runner.switch(replace(self._original, source=edited, is_edited=True))
+        before, form = self.experiments.form, self.runner.form
+        self.experiments.form, self.experiments.outcomes = form, {}
+        is_less = {*form.lacks} - {*before.lacks} or {*before.features} - {*form.features}
+        is_lost = before.coverage.keys() - form.coverage.keys() or (keeps_form and is_less)
+        return self.runner.load().verdict is Verdict.AC and not is_lost
+
+    def _is_new(self, failing: Problem) -> bool:
+        """Whether no search has been held to this problem yet, and one more may be."""
+        for tested in (*to_trace(self.experiments.form).every(), *self._counterexamples):
+            if np.array_equal(tested.X, failing.X) and tested.features == failing.features:
+                return False
+        return is_small(failing) and len(self._counterexamples) < MOST_COUNTEREXAMPLES
+
+    def _first_failure(self) -> Problem | None:
+        return next((trial.problem for trial in self._trials() if trial.verdict.is_wrong), None)
+
+    def _trials(self) -> Iterator[Trial]:
+        """The judge's own problems come first, so that no hint depends on the chosen cases."""
+        run, form = self.experiments.run, self.experiments.form
+        yield from map(run, to_trace(form).every())
+        own = [*(case.problem for case in form.cases()), *quick_cases()]
+        yield from map(run, sorted(filter(form.takes, own), key=lambda problem: problem.X.size))
+        for old in sorted(self.trials, key=lambda trial: trial.problem.X.size):
+            if is_small(old.problem) and form.takes(old.problem):
+                yield run(old.problem, old.key)
+        fresh = random_trials(self.runner, FRESH_SEED, self.experiments.tolerance)
+        yield from filter(None, islice(fresh, FRESH_PROBLEMS))
+
+    def _proof_on_large_cases(self) -> Message | None:
+        """What the text has passed. The large cases are slow, so they run only for --fix."""
+        large = [old for old in self.trials if not is_small(old.problem)]
+        if large and not self.on_large:
+            return SMALL_CASES
+        for old in sorted(large, key=lambda trial: trial.problem.X.size):
+            if old.verdict.is_costly:
+                return WITHIN_LIMITS
+            try:
+                if self.experiments.run(old.problem, old.key).verdict.is_wrong:
+                    return None
+            except OutOfTime:
+                return None if old.verdict is Verdict.AC else WITHIN_LIMITS
+        return EVERY_CASE
+
+    def _name_mistakes(self) -> bool:
+        """False if the text no longer passes, once the edits that seemed needless are dropped."""
+        proved = self.text
+        for place, finding in reversed(list(enumerate(self.findings))):
+            if not (
+                finding.mend and finding.traced and (alone := _undone(finding.mend, self.text))
+            ):
+                continue
+            experiments = self.experiments.on(_Edited(self.runner, alone, self.experiments))
+            trials = known.trials_for(experiments, finding.traced.problem)
+            if len(self.findings) > 1 and not any(trial.verdict.is_wrong for trial in trials):
+                self.text = alone
+                del self.findings[place]
+            elif mistakes := known.fitting(experiments, trials, 1):
+                self.findings[place] = _named(finding, mistakes[0].name)
+        return self.text == proved or (self._load(self.text) and self._first_failure() is None)
+
+
+def _named(finding: Finding, mistake: str) -> Finding:
+    without_mend = finding.without_mend and replace(finding.without_mend, mistake=mistake)
+    return replace(finding, mistake=mistake, without_mend=without_mend)
+
+
+class _Edited(BaseRunner):
+    """Another text, called just as the one that the worker has loaded."""
+
+    def __init__(self, runner: Runner, text: str, experiments: Experiments) -> None:
+        self._runner, self._text, self._experiments = runner, text, experiments
+
+    def load(self) -> Outcome:
+        return self._runner.load()
+
+    def call(self, problem: Problem, *, reload: bool = False) -> Outcome:
+        seconds = self._experiments.seconds_left()
+        found = self._runner.examine(seconds, outcome_with, self._text, problem)
+        return found or Outcome(Verdict.TLE)
+
+    def close(self) -> None:
+        """The worker is not its own."""
+
+
+def _undone(mend: Mend, final: str) -> str | None:
+    """The final text without one edit. None if a later edit has changed the same words."""
+    lines = []
+    for old, new, last in zip(*(text.split("\n") for text in (mend.before, mend.after, final))):
+        head = len(commonprefix([old, new]))
+        tail = len(commonprefix([old[head:][::-1], new[head:][::-1]]))
+        if old == new:
+            lines.append(last)
+        elif last.startswith(new[: len(new) - tail + 1]):
+            lines.append(old[: len(old) - tail] + last[len(new) - tail :])
+        elif last.endswith(new[max(head - 1, 0) :]):
+            lines.append(last[: len(last) - len(new[head:])] + old[head:])
+        else:
+            return None
+    return "\n".join(lines)

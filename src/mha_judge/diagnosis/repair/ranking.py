@@ -1,0 +1,96 @@
+"""What makes one edit likelier than another, besides its kind. Each figure is added to its cost.
+
+They are in the units of editor.py, where one wrong name costs 1.
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections import Counter
+from functools import lru_cache
+
+from ...recording.code import Code, is_target, own_nodes, variable
+from ...recording.kinds import UNKNOWN
+from ..tracing.trace import Trace
+from .edit import Edit
+from .editor import Editor
+
+WORD = re.compile(r"(self\.\w+|(?<![\w.])[^\W\d]\w*)")
+AT_THE_CRASH = -0.5  # the operation that raised, or one of its operands
+IN_A_TEST = 1.0  # to switch code off is seldom meant
+AROUND_A_COPY = -0.8  # `scale = d_k` does nothing, so something is missing from it
+AROUND_ALL = -0.1  # just enough to come before the same addition to a part
+USED_ONCE = 1.5  # such a number is better mended where it is made
+# People use what they define, so an edit should leave fewer names unused, not more.
+LEAVES_UNUSED, USES_THE_UNUSED = 0.7, -1.0
+# The lines for Q, K and V are written alike, so the odd one out is the likely slip.
+BREAKS_A_PATTERN, JOINS_A_PATTERN = 1.5, -1.3
+
+
+class Ranking:
+    def __init__(self, trace: Trace) -> None:
+        self.trace, self.code = trace, trace.code
+        nodes = self.code.nodes
+        self.assignments = [node for node in nodes if isinstance(node, (ast.Assign, ast.AugAssign))]
+        self._outlines = Counter(_outline(self.code.of(node)) for node in self.assignments)
+        loops = (node for node in nodes if isinstance(node, (ast.For, ast.comprehension)))
+        self._loop_names = {variable(loop.target) for loop in loops}
+        self.reads = Counter[str]()  # of each name, other than to give that name a new value
+        for statement in (node for node in nodes if isinstance(node, ast.stmt)):
+            own = {variable(target) for target in getattr(statement, "targets", [])}
+            read = (variable(node) for node in own_nodes(statement) if not is_target(node))
+            self.reads.update(name for name in read if name and name not in own)
+
+    def of_place(self, node: ast.AST, statement: ast.stmt) -> float:
+        failure = self.trace.failure
+        if failure and not failure.has_ended and failure.node in (node, self.code.parents[node]):
+            return AT_THE_CRASH
+        return IN_A_TEST if isinstance(statement, ast.If) else 0.0
+
+    def of_addition(self, node: ast.AST, statement: ast.stmt, editor: Editor) -> float:
+        name = variable(node)
+        if node is getattr(statement, "value", None):
+            return AROUND_A_COPY if name and isinstance(statement, ast.Assign) else AROUND_ALL
+        is_used_once = self.reads[name] == 1 and name not in self._loop_names
+        return USED_ONCE if is_used_once and not editor.kind(node).shape else 0.0
+
+    def with_unused_names(self, edit: Edit, editor: Editor) -> Edit:
+        """The edit, with the cost of the names that it leaves unused or brings into use."""
+        old = WORD.findall(" ".join(self.code.data[c.start : c.end].decode() for c in edit.changes))
+        new = WORD.findall(" ".join(change.text for change in edit.changes))
+        scope = editor.scope
+        dropped = (
+            n for n in old if n not in new and scope.get(n, UNKNOWN).type not in ("", "module")
+        )
+        unused = next((name for name in dropped if self.reads[name] == old.count(name)), "")
+        newly_used = [scope[n] for n in new if n in scope and not self.reads[n] and n not in old]
+        extra = (LEAVES_UNUSED if unused else 0.0) + (USES_THE_UNUSED if newly_used else 0.0)
+        if not edit.adds and any(kind.is_numbers or kind.type == "Linear" for kind in newly_used):
+            extra += USES_THE_UNUSED  # an unused array or layer is twice as sure a sign
+        return edit._replace(cost=edit.cost + extra, leaves_unused=unused)
+
+    def of_pattern(self, statement: ast.stmt, edit: Edit) -> float:
+        if not isinstance(statement, (ast.Assign, ast.AugAssign)):
+            return 0.0
+        old, new = _outline(self.code.of(statement)), _outline(edited(self.code, statement, edit))
+        if old == new:
+            return 0.0
+        broken = BREAKS_A_PATTERN if self._outlines[old] > 1 else 0.0
+        return broken + JOINS_A_PATTERN * min(self._outlines[new], 2)
+
+
+def edited(code: Code, node: ast.AST, edit: Edit) -> str:
+    """The node's text, with the edit's first change."""
+    (first, last), change = code.span(node), edit.changes[0]
+    return (
+        code.data[first : change.start].decode()
+        + change.text
+        + code.data[change.end : last].decode()
+    )
+
+
+@lru_cache(256)
+def _outline(text: str) -> str:
+    """The text without its names, brackets and spaces."""
+    return re.sub("[() ]", "", WORD.sub("x", text))

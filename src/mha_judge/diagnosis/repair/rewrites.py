@@ -1,0 +1,276 @@
+"""Changes to what is there, for each kind of node. editor.py explains the costs."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Callable, Iterator, Sequence
+from difflib import SequenceMatcher, get_close_matches
+from functools import cache
+from itertools import combinations, permutations, product
+from typing import Any
+
+from ...recording.code import is_target, own_nodes, variable
+from ...recording.kinds import Kind
+from .additions import transposed
+from .calls import rewrites_of_call
+from .edit import grouped
+from .editor import Editor, Rewrites, sign_of
+
+SIGNS = ("+", "-", "*", "/", "//", "@", "%")
+COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
+ASSIGNING_SIGNS = ("+=", "-=", "*=", "/=")
+FAMILIES = [  # functions that people take for one another
+    ["max", "min", "sum", "mean", "argmax"],
+    ["maximum", "minimum"],
+    ["exp", "exp2", "log", "sqrt", "isqrt"],
+    ["triu", "tril"],
+    ["softmax", "log_softmax", "sigmoid"],
+    ["hstack", "vstack", "concatenate", "stack", "cat"],
+    ["append", "extend"],
+    ["hsplit", "vsplit", "split", "chunk"],
+    ["matmul", "dot", "inner", "multiply", "mul", "bmm"],
+    ["squeeze", "unsqueeze"],
+    ["zeros", "ones", "empty"],
+    ["zeros_like", "ones_like", "empty_like"],
+    ["shape", "size"],
+    ["float", "int"],
+    ["transpose", "swapaxes", "permute", "moveaxis", "reshape", "view"],
+]
+WELL_KNOWN = [*(name for family in FAMILIES for name in family), "tolist", "array", "einsum"]
+INDICES = {"int", "slice", "range", "tuple"}
+MOST_SWAPPED = 5  # items of a tuple, of which every pair is tried
+
+
+def rewrites(editor: Editor, node: ast.AST) -> Rewrites:
+    if variable(node):
+        yield from _variable(editor, node)
+    elif type(node) in BY_KIND_OF_NODE:
+        yield from BY_KIND_OF_NODE[type(node)](editor, node)
+
+
+# ---- Names
+
+
+def _variable(editor: Editor, node: ast.AST) -> Rewrites:
+    name = variable(node)
+    kind = editor.kinds.get(node) or editor.scope.get(name)
+    yield from _relatives(name)
+    if kind and kind.type == "module":
+        return
+    if is_target(node):  # it may be meant to bind a name that is still missing
+        named = map(variable, ast.walk(editor.code.function(node) or editor.code.trees[0]))
+        others = dict.fromkeys(other for other in named if other not in editor.texts)
+        yield from ((2.5 + 2 * _unlike(name, other), other) for other in others)
+        return
+    for other, its_kind in editor.scope.items():
+        if (cost := _cost_of_renaming(kind, its_kind, _unlike(name, other))) is not None:
+            yield cost, other
+    if kind and kind.type == "int":
+        yield from ((2.5, number) for number in ("0", "1", "-1"))
+        yield from ((3.5, f"{array}.shape[-1]") for array in editor.named("array", "tensor"))
+
+
+def _cost_of_renaming(old: Kind | None, new: Kind, unlike: float) -> float | None:
+    """None if nobody would take the one for the other. `unlike` compares their names."""
+    if not old:  # it is undefined, so it is misspelt
+        return 1 + 2 * unlike
+    if old == new:
+        return 1 + unlike / 4
+    if all(kind.is_numbers or kind.type == "int" for kind in (old, new)):
+        return (1.5 if old.is_scalar == new.is_scalar else 3.5) + unlike / 4
+    return 1.8 if {old.type, new.type} <= INDICES else None
+
+
+@cache
+def _unlike(name: str, other: str) -> float:
+    return 1 - SequenceMatcher(None, name, other).ratio()
+
+
+def _relatives(name: str) -> Rewrites:
+    others = (other for family in FAMILIES if name in family for other in family)
+    yield from ((0.7, other) for other in others if "empty" not in other)  # it may pass by luck
+
+
+def _attribute(editor: Editor, node: ast.Attribute) -> Rewrites:
+    owner = editor.text(node).removesuffix(node.attr)
+    misspelt = [(1.2, name) for name in get_close_matches(node.attr, WELL_KNOWN, 2, 0.75)]
+    yield from ((cost, owner + name) for cost, name in [*_relatives(node.attr), *misspelt])
+    if node.attr == "T":
+        yield 1.2, editor.operand(node.value)
+        yield from ((cost - 1, text) for cost, text in transposed(editor, node.value))
+
+
+# ---- Constants
+
+
+def _constant(editor: Editor, node: ast.Constant) -> Rewrites:
+    value, text = node.value, editor.text(node)
+    if isinstance(value, bool):
+        yield 1, str(not value)
+        yield from ((1.5, grouped(f"{name} is None")) for name in editor.named("NoneType"))
+    elif isinstance(value, str) and re.fullmatch(r"[a-zA-Z,. ]+->[a-zA-Z. ]*", value):
+        yield from ((1, text.replace(value, letters)) for letters in _einsums(value))
+    elif isinstance(value, str) and value.lstrip("-") == "inf":
+        yield 1, text.replace(value, "inf" if "-" in value else "-inf")
+    elif isinstance(value, (int, float)) and not isinstance(editor.code.parents[node], ast.UnaryOp):
+        yield from _number(editor, value)
+
+
+def _number(editor: Editor, value: float) -> Rewrites:
+    near = [value - 1, value + 1, -value] if value == int(value) else [-value]
+    usual = [0.5, -0.5, 0.0, 1.0] if isinstance(value, float) else [-1, 0, 1, 2, -2, 3, 0.5]
+    yield from ((1, grouped(repr(number))) for number in near)
+    yield from ((1.3, grouped(repr(number))) for number in usual)
+    yield from ((2, name) for name in editor.ints)
+    yield from ((3, editor.root(name)) for name in editor.ints)
+    yield 1.3 if value <= 0 else 2.5, 'float("-inf")'
+
+
+def _einsums(letters: str) -> Iterator[str]:
+    """The pattern with the letters of one term in another order, or with one letter changed."""
+    for term in re.finditer("[a-zA-Z]{2,4}", letters):
+        for order in permutations(term[0]):
+            yield letters[: term.start()] + "".join(order) + letters[term.end() :]
+    places = [i for i, letter in enumerate(letters) if letter.isalpha()]
+    for i, other in product(places, sorted({letters[i] for i in places})):
+        yield letters[:i] + other + letters[i + 1 :]
+
+
+# ---- Operators
+
+
+def _signs(
+    editor: Editor, node: ast.AST, left: ast.AST, right: ast.AST, signs: Sequence[str]
+) -> Rewrites:
+    code = editor.code
+    (start, end), (_, gap_start), (gap_end, _) = code.span(node), code.span(left), code.span(right)
+    before, gap, after = (
+        code.data[start:gap_start],
+        code.data[gap_start:gap_end],
+        code.data[gap_end:end],
+    )
+    for sign in signs:
+        yield (
+            1.1,
+            (before + re.sub(rb"[-+*/@%=!<>]+", sign.encode(), gap, count=1) + after).decode(),
+        )
+
+
+def _unary(editor: Editor, node: ast.UnaryOp) -> Rewrites:
+    yield 1, editor.operand(node.operand)
+    value = node.operand.value if isinstance(node.operand, ast.Constant) else None
+    if isinstance(value, (int, float)) and not isinstance(value, bool):
+        yield from _number(editor, -value)
+
+
+def _binary(editor: Editor, node: ast.BinOp) -> Rewrites:
+    left, right = node.left, node.right
+    kinds = editor.kind(left), editor.kind(right)
+    is_data = any(kind.shape for kind in kinds) or all(kind.is_numbers for kind in kinds)
+    signs = [sign for sign in SIGNS if not (is_data and sign in ("//", "%"))]
+    if isinstance(right, (ast.Constant, ast.UnaryOp)):  # another power can fill the memory
+        signs.append("**")
+    yield from _signs(editor, node, left, right, signs)
+    yield 1.2, editor.replaced(node, (left, editor.operand(right)), (right, editor.operand(left)))
+    yield from ((1.8, editor.operand(side)) for side in (left, right))
+    yield from _misunderstood_operator(editor, node)
+    yield from _regrouped(editor, node)
+
+
+def _misunderstood_operator(editor: Editor, node: ast.BinOp) -> Rewrites:
+    """What was meant, where an operator does something else than people expect."""
+    left, right, sign = editor.text(node.left), editor.text(node.right), sign_of(node)
+    left_type, right_type = editor.kind(node.left).type, editor.kind(node.right).type
+    if sign == "*" and isinstance(node.left, ast.List) and len(node.left.elts) == 1:
+        yield 1.5, f"[{editor.text(node.left.elts[0])} for _ in range({right})]"  # no shared rows
+    if sign == "@" and left.endswith(".T"):
+        yield 1.2, f"{left.removesuffix('.T')} @ {grouped(right)}.T"
+    if sign == "+" and left_type == right_type == "list":
+        yield 1.5, f"[x + y for x, y in zip({left}, {right})]"
+    if sign == "*" and left_type == "array":
+        yield 2.5, f"np.where({right}, {left}, -np.inf)"
+        yield 2.5, f"np.where({left}, {right}, 0.0)"  # 0 times infinity is NaN
+    if sign == "*" and left_type == "tensor":
+        yield 2.5, f'{grouped(left)}.masked_fill({grouped(right)} == 0, float("-inf"))'
+
+
+def _regrouped(editor: Editor, node: ast.BinOp) -> Rewrites:
+    """For brackets that were forgotten, or put in the wrong place."""
+    chains = []
+    if isinstance(left := node.left, ast.BinOp):
+        chains.append(((left.left, left.right, node.right), (left, node)))
+    if isinstance(right := node.right, ast.BinOp):
+        chains.append(((node.left, right.left, right.right), (node, right)))
+    for terms, operations in chains:
+        (a, b, c), (first, second) = map(editor.operand, terms), map(sign_of, operations)
+        yield 2, grouped(f"({a} {first} {b}) {second} {c}")
+        yield 2, grouped(f"{a} {first} ({b} {second} {c})")
+        yield 2.5, grouped(f"({a} {second} {c}) {first} {b}")
+
+
+def _comparison(editor: Editor, node: ast.Compare) -> Rewrites:
+    yield from _signs(editor, node, node.left, node.comparators[0], COMPARISONS)
+
+
+# ---- Statements
+
+
+def _augmented_assignment(editor: Editor, node: ast.AugAssign) -> Rewrites:
+    yield from _signs(editor, node, node.target, node.value, ["=", *ASSIGNING_SIGNS, "//="])
+
+
+def _assignment(editor: Editor, node: ast.Assign) -> Rewrites:
+    target = node.targets[0]
+    if not isinstance(target, ast.Name) or target.id in editor.scope:
+        yield from _signs(editor, node, target, node.value, ASSIGNING_SIGNS)
+
+
+def _bare_expression(editor: Editor, node: ast.Expr) -> Rewrites:
+    yield 2.5, f"return {editor.text(node)}"
+    if editor.kind(node.value).is_numbers:  # a result that was thrown away is surely a slip
+        names = [name for name in map(variable, own_nodes(node)) if name in editor.numbers]
+        yield from ((0, f"{name} = {editor.text(node)}") for name in names[:2])
+
+
+# ---- Items and indices
+
+
+def _items(editor: Editor, node: ast.Tuple | ast.List) -> Rewrites:
+    for pair in combinations(node.elts[:MOST_SWAPPED], 2):
+        yield 1.2, editor.swapped(node, *pair)
+    if len(node.elts) == 2:
+        yield 3, editor.text(node.elts[0])
+
+
+def _subscript(editor: Editor, node: ast.Subscript) -> Rewrites:
+    if isinstance(node.value, ast.Subscript):
+        yield 1.1, editor.swapped(node, node.slice, node.value.slice)
+    if not isinstance(node.slice, ast.Tuple) and isinstance(node.ctx, ast.Load):
+        yield 2, editor.replaced(node, (node.slice, f":, {editor.text(node.slice)}"))
+    if editor.kind(node.value).is_numbers:
+        yield 2.5, editor.text(node.value)
+
+
+def _slice(editor: Editor, node: ast.Slice) -> Rewrites:
+    if node.lower and node.upper:
+        yield 1.5, editor.swapped(node, node.lower, node.upper)
+    for i, width in permutations(editor.ints, 2):
+        yield 3.5, f"{i} * {width}:({i} + 1) * {width}"
+
+
+BY_KIND_OF_NODE: dict[type, Callable[[Editor, Any], Rewrites]] = {
+    ast.Assign: _assignment,
+    ast.Attribute: _attribute,
+    ast.AugAssign: _augmented_assignment,
+    ast.BinOp: _binary,
+    ast.Call: rewrites_of_call,
+    ast.Compare: _comparison,
+    ast.Constant: _constant,
+    ast.Expr: _bare_expression,
+    ast.List: _items,
+    ast.Slice: _slice,
+    ast.Subscript: _subscript,
+    ast.Tuple: _items,
+    ast.UnaryOp: _unary,
+}

@@ -1,0 +1,236 @@
+"""Trying edits until one passes, or gets further. That proves where the fault is.
+
+Each statement that ran gets a distance from the traced fault, and each small change that a person
+might make to it gets a cost (candidates.py). The edits are tried, cheapest first, on the failing
+problem, and one that passes is then held against the other problems.
+
+With several mistakes no edit passes, but the one that mends the first makes more of the right
+numbers (progress.py). The search looks a little further for a better one, and mending.py then
+starts it again from there.
+
+An edit may only make up for a slip elsewhere, so plainer ones on other lines get their turn too.
+One that switches a feature off is never taken (safeguards.py).
+"""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import NamedTuple
+
+from ...attention.answer import Key, Tolerance, model_key
+from ...attention.problem import Problem
+from ...recording.code import stored_names, variable
+from ..problems import ToTrace
+from ..tracing.rerun import Rerunner, Run
+from ..tracing.trace import Trace
+from .candidates import Candidates
+from .edit import Edit
+from .progress import ProgressMeter
+from .safeguards import switches_off
+from .special import set_up
+
+# Budgets are counts, so that a busy machine finds what a quiet one does.
+MOST_EDITS = 1500  # in one search: half of all the calls, so that a second mistake gets its turn
+STEPS_PER_CALL = 4000  # a run of plain loops counts as a call for each this many of its steps
+LOOK_ON = 80  # more calls, once an edit has helped: about the cheap edits of one more line
+# Progress, in quantities. Chance matches give less than the first; a bias alone gives a half.
+NOISE, CLEARLY = 0.05, 0.45
+PAST_A_CRASH = 0.1  # of its gain counts, where an edit only removes what crashed
+WITHIN = 0.45  # of its gain counts, where the rest of an expression may spoil the new numbers again
+DEAREST_PLAIN_EDIT = 4  # a cost; see editor.py
+
+
+class Score(NamedTuple):
+    """How much an edit helps. Better compares as greater."""
+
+    passed: int  # of the problems; 0 unless the traced one is among them
+    gain: float  # in progress
+    runs: bool  # it no longer crashes
+
+
+class Scored(NamedTuple):
+    edit: Edit
+    score: Score
+
+
+class Repair(NamedTuple):
+    edit: Edit
+    mends_problem: bool  # otherwise it only gets further, and another mistake waits
+    changes_form: bool  # the way to call it must be worked out again
+
+
+@dataclass(eq=False)
+class Test:
+    problem: Problem
+    tolerance: Tolerance
+    unedited: Run | None = None  # once it is needed
+
+    @cached_property
+    def key(self) -> Key:
+        return model_key(self.problem, self.tolerance)
+
+
+class Search:
+    def __init__(
+        self, rerunner: Rerunner, trace: Trace, others: ToTrace, tolerance: Tolerance, calls: float
+    ) -> None:
+        self.rerunner, self.trace, self.code = rerunner, trace, trace.code
+        self.calls_left, self._price = calls, max(len(trace.steps) / STEPS_PER_CALL, 1)
+        self._candidates, self._meter = Candidates(trace), ProgressMeter(rerunner, trace)
+        self._failing = Test(trace.problem, tolerance)
+        self._control, self._ordinary = (
+            Test(others.control, tolerance),
+            Test(others.ordinary, tolerance),
+        )
+        self._tests = [self._control, self._ordinary, *(Test(p, tolerance) for p in others.unusual)]
+        self._has_unset_weights = rerunner.loaded.binding.has_unset_weights
+
+    def best(self) -> Repair | None:
+        if edit := set_up(self.trace):
+            return Repair(edit, mends_problem=False, changes_form=True)
+        edits = self._candidates.ranked()
+        if edits and self._keeps_a_discarded_mask(edits[0]):
+            return Repair(edits[0], mends_problem=False, changes_form=True)
+        if not (found := self._first_good(edits[:MOST_EDITS])):
+            return None
+        while plainer := self._plainer(found, edits[edits.index(found.edit) + 1 :]):
+            found = plainer
+        return Repair(found.edit.tidied(self.code), found.score.passed > 0, self._has_unset_weights)
+
+    def _keeps_a_discarded_mask(self, edit: Edit) -> bool:
+        """Such an edit cannot be tested yet: a mask with no effect has shown no convention."""
+        trace = self.trace
+        if not (trace.is_masked and trace.usual and trace.discarded):
+            return False
+        return edit.node is self.code.statement(trace.discarded.node)
+
+    def _first_good(self, edits: list[Edit]) -> Scored | None:
+        """The best edit of those up to the first that helps, and a little past it."""
+        found: Scored | None = None
+        to_beat = Score(0, 0.0, runs=not self.trace.run.crash)
+        stop_at = 0.0  # the search ends when no more calls than this are left
+        for edit in edits:
+            if self.calls_left <= 0 or to_beat.passed == 1 + len(self._tests):
+                break
+            if found and not self._is_worth_trying(edit, found, stop_at):
+                continue
+            score = self._score(edit)
+            if score > to_beat and self._is_fair(edit, score):
+                found, to_beat = Scored(edit, score), score
+                stop_at = max(stop_at, self.calls_left - _patience(score))
+        return found
+
+    def _is_worth_trying(self, edit: Edit, found: Scored, stop_at: float) -> bool:
+        if self._line(edit) != self._line(found.edit):
+            return self.calls_left > stop_at
+        # The place may be right, and the edit not. So its line gets more calls than the others.
+        score = found.score
+        is_doubtful = not score.passed and (score.gain < 1 or edit.node is found.edit.node)
+        return is_doubtful or self.calls_left > stop_at - LOOK_ON / 2
+
+    def _line(self, edit: Edit) -> int:
+        return self.code.line_of(edit.node)
+
+    # ---- How much an edit helps
+
+    def _score(self, edit: Edit) -> Score:
+        self.calls_left -= self._price
+        run, progress = self._meter.run(edit)
+        if run.passes(self._failing.key):
+            passed = self._passed(edit.applied(self.code))
+            return Score(passed, 0.0, runs=passed > 0)
+        gain = round(self._share_of_gain(edit) * (progress - self._meter.start), 2)
+        return Score(0, 0.0 if 0 < gain < NOISE else gain, runs=not run.crash)
+
+    def _share_of_gain(self, edit: Edit) -> float:
+        if edit.removes and self.trace.run.crash:
+            return PAST_A_CRASH
+        failure = self.trace.failure
+        feeds_crash = failure and self.code.parents.get(edit.node) is failure.node
+        return WITHIN if edit.adds_within(self.code) and not feeds_crash else 1.0
+
+    def _run(self, text: str, test: Test) -> Run:
+        self.calls_left -= self._price
+        return self.rerunner.run(text, test.problem)
+
+    def _unedited(self, test: Test) -> Run:
+        test.unedited = test.unedited or self._run(self.code.text, test)
+        return test.unedited
+
+    def _passed(self, text: str) -> int:
+        """The problems that it passes. 0 if it breaks one, or passed by a coincidence of sizes."""
+        passed = 1
+        for test in self._tests:
+            run = self._run(text, test)
+            crashes = run.crash and not run.outcome.broke_down  # an overflow is another mistake
+            if run.passes(test.key):
+                passed += 1
+            elif (
+                test is self._control
+                or self._unedited(test).passes(test.key)
+                or crashes
+                and not self._unedited(test).crash
+            ):
+                return 0
+        return passed
+
+    def _is_fair(self, edit: Edit, score: Score) -> bool:
+        if not score.passed and score.gain <= 0:
+            # Any edit may stop a crash. But an object's layers make no sense until it is built.
+            in_constructor = getattr(self.code.function(edit.node), "name", "") == "__init__"
+            return self._has_unset_weights and in_constructor
+        if self._breaks_the_ordinary(edit):  # as smaller scores would, to put an overflow off
+            return False
+        # It adds to a line that ordinary problems take, while this one takes another.
+        is_patch = edit.adds and self.trace.unusual and self._line(edit) in self.trace.usual
+        problems = [test.problem for test in self._tests]
+        return not (is_patch or switches_off(self.rerunner, self.trace, edit, problems))
+
+    def _breaks_the_ordinary(self, edit: Edit) -> bool:
+        test = self._ordinary
+        was_right = self._unedited(test).passes(test.key)
+        return was_right and not self._run(edit.applied(self.code), test).passes(test.key)
+
+    # ---- A plainer edit on another line
+
+    def _plainer(self, found: Scored, rest: list[Edit]) -> Scored | None:
+        """An edit as good that adds nothing, or that mends a value where `found` only avoids it."""
+        best, stored, maker = found.edit, cache(stored_names), self._maker_of_size(found)
+
+        def is_plainer(edit: Edit) -> bool:
+            statement = self.code.statement(edit.node)
+            if statement is maker or best.leaves_unused in stored(statement):
+                return True
+            is_cheap = edit.cost < max(best.cost + 1, DEAREST_PLAIN_EDIT)
+            return best.adds and not edit.adds and is_cheap
+
+        rivals = [
+            edit for edit in rest if self._line(edit) != self._line(best) and is_plainer(edit)
+        ]
+        # Where a line is under suspicion, all of its edits are worth the calls.
+        calls = 3 * LOOK_ON if maker or best.leaves_unused else LOOK_ON
+        for edit in rivals[: int(calls / self._price)]:
+            score = self._score(edit)
+            if score >= found.score and self._is_fair(edit, score):
+                return Scored(edit, score)
+        return None
+
+    def _maker_of_size(self, found: Scored) -> ast.stmt | None:
+        """The statement that made the size which the edit replaces, if the slip may lie there."""
+        node, trace = found.edit.node, self.trace
+        step = trace.recorder.samples.get(node)
+        if not (step and variable(node) and step.has_ended) or trace.has_data(step):
+            return None
+        is_copied = isinstance(self.code.parents[node], ast.Assign)  # as in `d_k = d_model`
+        # A size that others read may be right for them, unless everything passes.
+        is_shared = self._candidates.ranking.reads[variable(node)] > 1 and not found.score.passed
+        return None if is_copied or is_shared else self.code.statement(trace.origin(step).node)
+
+
+def _patience(score: Score) -> float:
+    """The calls to spend on finding a better edit than this: fewer, the more it has helped."""
+    if score.passed:
+        return LOOK_ON
+    return LOOK_ON / max(score.gain, 1) if score.gain >= CLEARLY else 5 * LOOK_ON

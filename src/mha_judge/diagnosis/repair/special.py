@@ -1,0 +1,90 @@
+"""Edits for slips that the trace itself points at, and that are no change to one node."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+
+from ...arrays import TORCH
+from ...messages import Message
+from ...recording.code import stored_names
+from ..tracing.trace import Trace
+from .edit import THEN, Change, Edit
+
+NARROW = re.compile(rb"(?<=float)(?:32|16)\b")
+
+
+def special_edits(trace: Trace) -> Iterator[Edit]:
+    yield from _wider_floats(trace)
+    yield from _floats_for_ints(trace)
+    yield from _skipped_branches(trace)
+    yield from _returns(trace)
+
+
+def set_up(trace: Trace) -> Edit | None:
+    """`super().__init__()`, where a module has crashed for want of it."""
+    failure, crash = trace.failure, trace.run.crash
+    function = trace.function(failure) if failure and crash and TORCH.lacks_set_up(crash) else None
+    if not isinstance(function, ast.FunctionDef):
+        return None
+    sentence = Message("the module is never set up, so PyTorch cannot keep track of its layers.")
+    first = function.body[1 if ast.get_docstring(function) else 0]
+    start, end = trace.code.span(first)
+    if trace.code.of(first).startswith("super"):  # a misspelt one
+        return Edit(0, first, (Change(start, end, "super().__init__()"),), sentence=sentence)
+    inserted = Change(start, start, f"super().__init__(){THEN}")
+    return Edit(0, function, (inserted,), sentence=sentence)
+
+
+def _wider_floats(trace: Trace) -> Iterator[Edit]:
+    """float64 for every narrower float at once."""
+    code = trace.code
+    words = [n for n in code.nodes if isinstance(n, (ast.Attribute, ast.Constant))]
+    found = {
+        Change(match.start(), match.end(), "64"): node
+        for node in sorted(words, key=code.span)
+        for match in NARROW.finditer(code.data, *code.span(node))
+        if " " not in code.of(node)
+    }
+    if found:
+        yield Edit(1, next(iter(found.values())), tuple(found))
+
+
+def _floats_for_ints(trace: Trace) -> Iterator[Edit]:
+    """`dtype=float` for an array of ints. It comes first where only a problem of ints fails."""
+    if trace.problem.X.dtype == float:
+        return
+    for node, step in trace.recorder.samples.items():
+        if isinstance(node, ast.Call) and "int" in str(getattr(step.value, "dtype", "")):
+            text = f"{trace.code.of(node).removesuffix(')')}, dtype=float)"
+            yield Edit(-1, node, (Change(*trace.code.span(node), text),))
+
+
+def _skipped_branches(trace: Trace) -> Iterator[Edit]:
+    """`if` for an `elif` that was never reached, as between two masks."""
+    code = trace.code
+    ran = set(map(code.statement, trace.recorder.samples))
+    for node in code.nodes:
+        is_skipped = node not in ran and code.parents.get(node) in ran
+        if isinstance(node, ast.If) and is_skipped and code.of(node).startswith("elif"):
+            start, _ = code.span(node)
+            yield Edit(0.5, node, (Change(start, start + len("elif"), "if"),))
+
+
+def _returns(trace: Trace) -> Iterator[Edit]:
+    """`return` for what a function computed last, where its caller was given None."""
+    code, step = trace.code, trace.forgotten_return
+    function = trace.function(step) if step else None
+    if not (step and isinstance(function, ast.FunctionDef)):
+        return
+    last = function.body[-1]
+    _, end = code.span(last)
+    if not hasattr(last, "body"):
+        place = Change(end, end, THEN)
+    elif blank := re.match(rb"[^\n]*\n([ \t]*)(?:\n|\Z)", code.data[end:]):
+        place = Change(end + blank.start(1), end + blank.end(1), code.margin(last))
+    else:  # lines keep their numbers, so after a block it needs a blank one
+        return
+    for name in sorted({name for statement in function.body for name in stored_names(statement)}):
+        yield Edit(0, step.node, (place._replace(text=f"{place.text}return {name}"),))

@@ -1,0 +1,81 @@
+"""How far each statement lies from the fault, along names and calls."""
+
+from __future__ import annotations
+
+import ast
+from collections import defaultdict
+from collections.abc import Iterator
+
+from ...recording.code import own_nodes, stored_names, variable
+from ..tracing.blame import blamed
+from ..tracing.trace import Trace
+
+FAR = 3  # steps; past this, the way back says no more of where the slip is
+LATER = 2  # more, for a statement after the fault, which can only make up for it
+
+
+class Suspects:
+    def __init__(self, trace: Trace) -> None:
+        self.trace, self.code = trace, trace.code
+        self.ran = list(dict.fromkeys(map(self.code.statement, trace.recorder.samples)))
+        self._linked: dict[ast.stmt, list[ast.stmt]] = defaultdict(list)  # by a call, either way
+        steps = (*trace.steps, *trace.recorder.unended)
+        for pair in dict.fromkeys((step.node, step.outer.node) for step in steps if step.outer):
+            inner, outer = map(self.code.statement, pair)
+            self._linked[inner].append(outer)
+            self._linked[outer].append(inner)
+        self._reads = {line: set(map(variable, own_nodes(line))) for line in self.ran}
+        self._stores = {line: stored_names(line) for line in self.ran}
+        self._faults = [step for step in (blamed(trace), trace.unknown or trace.failure) if step]
+
+    def distances(self) -> dict[ast.stmt, float]:
+        """The distance of each statement that ran. Its place in time breaks a tie."""
+        starts = self._starts()
+        steps_back, here = self._steps_back(starts), self.ran.index(starts[0]) if starts else 0
+        found = {}
+        for place, statement in enumerate(self.ran):
+            distance = min(steps_back.get(statement, FAR), FAR)
+            if place > here and self._faults and statement not in starts:
+                distance += LATER
+            if statement in steps_back and self._is_a_size(statement):
+                distance = min(distance, 1)  # a wrong size shows only where it is used
+            found[statement] = distance + abs(place - here) / len(self.ran) / 2
+        return found
+
+    def _starts(self) -> list[ast.stmt]:
+        """The statements at which something is seen to be wrong, the blamed one first."""
+        trace, statement_of = self.trace, self.code.statement
+        starts = [statement_of(step.node) for step in self._faults or trace.steps[-1:]]
+        starts += [line for line in self.ran if line.lineno == trace.run.crash_line]
+        if trace.discarded:
+            starts.append(statement_of(trace.discarded.node))
+        loops = (line for line in self.ran if isinstance(line, ast.For))
+        starts += [loop for loop in loops if loop.body[0] not in self.ran]
+        if trace.is_masked and trace.usual:  # a wrong mask holds no numbers that would show it
+            starts += [statement_of(step.node) for step in trace.last_steps if step.is_bool]
+        return starts
+
+    def _steps_back(self, starts: list[ast.stmt]) -> dict[ast.stmt, int]:
+        steps, queue = dict.fromkeys(starts, 0), list(starts)
+        for statement in queue:  # it grows on the way
+            for source in self._sources(statement):
+                if source not in steps:
+                    steps[source] = steps[statement] + 1
+                    queue.append(source)
+        return steps
+
+    def _sources(self, statement: ast.stmt) -> Iterator[ast.stmt]:
+        function, outer = self.code.function(statement), self.code.parents[statement]
+        for other in self.ran:
+            for name in self._stores[other] & self._reads.get(statement, set()):
+                if "." in name or self.code.function(other) in (function, None):
+                    yield other
+        if isinstance(outer, (ast.For, ast.While, ast.If)):
+            yield outer
+        yield from self._linked[statement]
+
+    def _is_a_size(self, statement: ast.stmt) -> bool:
+        step = self.trace.recorder.samples.get(statement)
+        if not (step and isinstance(step.value, (int, float, slice))):
+            return False
+        return not self.trace.has_data(step)

@@ -1,0 +1,225 @@
+"""The finding that a trace gives alone, before any edit is tried."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ...attention.forward import Stage
+from ...attention.problem import Problem
+from ...calling.form import Form
+from ...messages import Message, Text
+from ...recording.code import variable
+from ...recording.recorder import Step
+from ...source.text import Source
+from ...variants import VARIANTS
+from ..finding import Basis, Excerpt, Finding, Traced
+from .blame import blamed
+from .fingerprints import SCORES, WEIGHTS, Fingerprints, H, O, hides
+from .flow import Flow
+from .milestones import next_step, right_so_far
+from .narration import Narrator, line_numbers
+from .trace import Trace
+
+
+@dataclass(frozen=True)
+class Locator:
+    trace: Trace
+    source: Source  # as the user wrote it; the traced text may have edits
+    form: Form
+    is_ordinary: bool = False  # the traced problem's numbers are
+
+    def finding(self) -> Finding:
+        if self.gives_nothing or self._gives_a_stage:
+            return self._unfinished()
+        return self._fault()
+
+    def at(
+        self,
+        stages: Sequence[Stage],
+        node: ast.AST | None,
+        *sentences: Text,
+        basis: Basis = Basis.TRACE,
+        tells_crash: bool = True,
+    ) -> Finding:
+        """A finding that points at this node, with all else that the trace shows."""
+        trace, stages = self.trace, stages or ["unknown"]
+        crash = self._crash(node) if tells_crash else ""
+        has_scores = SCORES in trace.reached
+        facts = trace.run.printed, bool(crash), bool(trace.usual), has_scores
+        line = trace.code.line_of(node) if node else None
+        return Finding(
+            stages,
+            [sentence for sentence in (*sentences, crash) if sentence],
+            basis=max(basis, Basis.CRASH) if crash else basis,
+            excerpt=self._excerpt(node) if node else None,
+            right_so_far=right_so_far(trace, self.source, stages[0], line),
+            traced=Traced(trace.problem, self.is_ordinary, *facts),
+        )
+
+    def _excerpt(self, node: ast.AST) -> Excerpt:
+        code = self.trace.code
+        start, end = code.span(node)
+        line = code.line_at(start)
+        traced, own = code.lines[line - 1], self.source.lines[line - 1]
+        columns = (
+            code.column_at(start),
+            code.column_at(end) if code.line_at(end) == line else len(traced),
+        )
+        if traced != own:  # an earlier edit has changed the line
+            part = traced[slice(*columns)]
+            columns = (own.find(part), own.find(part) + len(part)) if part in own else (0, 0)
+        return Excerpt(self.source.place(line), own, columns)
+
+    def _crash(self, node: ast.AST | None) -> Text:
+        error, crash_line = Narrator(self.trace).crash(), self.trace.run.crash_line
+        if not error:
+            return ""
+        if crash_line is None or crash_line == getattr(node, "lineno", None):
+            return Message("it crashes with {error}", error=error)
+        sentence = Message("{line} crashes with {error}")
+        if node:
+            sentence = Message("{line} then crashes with {error}")
+        return sentence.filled(line=line_numbers([crash_line], self.source), error=error)
+
+    # ---- A feature that only needs its flag
+
+    def unasked_feature(self) -> Finding | None:
+        """Where it applies a feature that the user has not asked for, as a causal mask does."""
+        trace = self.trace
+        if trace.usual or trace.is_masked or WEIGHTS in trace.reached:
+            return None
+        for variant in VARIANTS:
+            if variant.built_in and (step := self._applies(trace.problem.adding(variant.built_in))):
+                node = trace.call_site(step).node
+                return self.at(["scores"], node, variant.unasked_advice, basis=Basis.PLAIN_FACT)
+        return None
+
+    def _applies(self, featured: Problem) -> Step | None:
+        trace = self.trace
+        if SCORES in trace.reached:
+            for step in trace.steps:
+                if hides(step.numbers, featured) and trace.has_data(step):
+                    return step
+        reached = Flow(trace.recorder, trace.run, Fingerprints(featured)).reached
+        return reached.get(WEIGHTS) or reached.get(H)
+
+    # ---- Unfinished code
+
+    @property
+    def gives_nothing(self) -> bool:
+        run = self.trace.run
+        if self.trace.empty_call:  # it is finished, but a helper gives nothing
+            return False
+        if run.crash:
+            return isinstance(run.crash, NotImplementedError)
+        is_silent = isinstance(run.result, str) and not run.result
+        return run.result is None or run.result is ... or is_silent
+
+    @property
+    def _gives_a_stage(self) -> bool:
+        """Whether it returns zeros, or what it has so far, and nothing in it has gone wrong."""
+        trace = self.trace
+        if trace.run.crash or blamed(trace) or trace.run.outcome.broke_down or trace.usual:
+            return False
+        return trace.table.is_unambiguous and trace.table.count(O) > 0 and O not in trace.reached
+
+    def _unfinished(self) -> Finding:
+        trace, is_projected = self.trace, self.form.is_projected
+        stage, todo = next_step(trace, is_projected)
+        fault = next(filter(trace.is_scrambled, trace.last_steps), None) or trace.unknown
+        # Within the softmax, unknown numbers may yet turn into the right weights.
+        if fault and trace.stage_of(fault) == stage != "softmax":
+            sentences = Narrator(trace).symptom(fault), Message("It is also unfinished.")
+            found = self.at([stage], fault.node, *sentences, tells_crash=False)
+        else:
+            sentence = Message("it computes nothing yet. To begin: {todo}.", todo=todo)
+            if trace.made or (is_projected and stage != "split"):
+                sentence = Message("it is unfinished. Next: {todo}.", todo=todo)
+            found = self.at([stage], None, sentence, tells_crash=False)
+            found = replace(found, right_so_far=right_so_far(trace, self.source, None, None))
+        return replace(found, basis=Basis.PLAIN_FACT, is_unfinished=True)
+
+    # ---- A fault
+
+    def _fault(self) -> Finding:
+        trace, fault, noticed = self.trace, blamed(self.trace), self.trace.noticed
+        if fault and trace.empty_call and not trace.unknown:
+            return self.at([trace.stage_of(fault)], fault.node, Narrator(trace).symptom(fault))
+        if trace.usual and (unread := self._unread_parameter()):
+            sentence = Message("`{name}` is never read, so it cannot change the answer.")
+            return self.at(["scores", "unknown"], unread, sentence.filled(name=unread.arg))
+        if not (fault and noticed and self._can_be_trusted(noticed)):
+            return self.at([], self._test_that_crashed())
+        if trace.problem.calls() and trace.usual and trace.stage_of(noticed) == "softmax":
+            return self.at(["scores", "unknown"], None)  # it is given too few keys, or too many
+        stages = self._stages(fault, noticed)
+        if self._may_lie_elsewhere(fault, stages):
+            return self.at(self._with_mask(stages, fault, noticed), None)
+        return self.at(
+            self._with_mask(stages, fault, noticed), fault.node, Narrator(trace).symptom(fault)
+        )
+
+    def _unread_parameter(self) -> ast.arg | None:
+        """A parameter for one of the failing problem's features, which nothing reads."""
+        asked, nodes = (
+            set(self.trace.problem.features) - set(self.form.always),
+            self.trace.code.nodes,
+        )
+        covering = (found for found in self.form.coverage.values() if asked & {*found.features})
+        unread = {name for found in covering for name in found.parameters} - set(
+            map(variable, nodes)
+        )
+        return next((n for n in nodes if isinstance(n, ast.arg) and n.arg in unread), None)
+
+    def _can_be_trusted(self, noticed: Step) -> bool:
+        """Whether the fault shows without the table, or the table knows all right numbers."""
+        trace = self.trace
+        is_traceable = all(feature.is_traceable for feature in trace.problem.features)
+        return (is_traceable and trace.table.is_unambiguous) or noticed in (
+            trace.failure,
+            trace.unusual,
+        )
+
+    def _test_that_crashed(self) -> ast.AST | None:
+        """The head of a branch or a loop on the crash's line, as in `if mask:`."""
+        for node in self.trace.code.nodes:
+            is_block = isinstance(node, (ast.If, ast.For, ast.While))
+            if is_block and vars(node)["lineno"] == self.trace.run.crash_line:
+                return node.iter if isinstance(node, ast.For) else vars(node)["test"]
+        return None
+
+    def _stages(self, fault: Step, noticed: Step) -> list[Stage]:
+        stages = [self.trace.stage_of(noticed)]
+        contents = None if fault is noticed else self.trace.contents(fault)
+        if contents and contents.quantities in ([H], [SCORES]):  # it holds too few of them
+            stages.insert(0, contents.quantities[0].moved_in or "scores")
+        return stages
+
+    def _with_mask(self, stages: list[Stage], fault: Step, noticed: Step) -> list[Stage]:
+        """The stages, widened where the fault lies in a feature's own line."""
+        trace = self.trace
+        if trace.usual and not trace.is_usual(
+            noticed
+        ):  # what it is given says little of its purpose
+            stages = [*stages, "unknown"]
+        is_masking = fault is trace.overwriter or trace.applies_mask(fault)
+        if is_masking or (noticed is trace.unusual and trace.is_masked):
+            stages = ["scores", *stages]
+        return stages
+
+    def _may_lie_elsewhere(self, fault: Step, stages: list[Stage]) -> bool:
+        trace = self.trace
+        # A helper with several callers may have crashed on what one of them gave it.
+        may_be_a_callers = not fault.has_ended and trace.call_site(fault) is not fault
+        is_filled_piece_by_piece = bool(variable(fault.node))
+        # A new token that sees one key has weights of 0 and 1, which say nothing of their origin.
+        lacks_weights = not trace.has_scores or bool(
+            trace.problem.calls() and WEIGHTS not in trace.reached
+        )
+        return (
+            may_be_a_callers
+            or is_filled_piece_by_piece
+            or (stages == ["weighting"] and lacks_weights)
+        )

@@ -1,0 +1,31 @@
+"""Declining to judge, with the least that the user must do to get a verdict."""
+
+from __future__ import annotations
+
+from ..calling.convention import Origin
+from ..messages import Message, Text, lines
+from ..source.entry import ARGUMENTS
+from ..source.text import Declined
+from .target import Target
+
+ADAPTER = "multi_head_adapter"
+BUILD_IT = Message(
+    "To have it judged, build it yourself, at small sizes: add `layer = {name}(...)` to\n"
+    "the file and give --entry layer, or call check(layer)."
+)
+ADAPT_IT = Message(
+    "To have it judged, add this to the file and fill it in. Drop any weight or bias that\n"
+    "you have no use for.\n\n"
+    "  def {adapter}({arguments}):\n"
+    "      # X is T × d_model, and Q = X @ W_Q + b_Q. Return O, which is T × d_model.\n"
+    "      return {name}(...)",
+    adapter=ADAPTER,
+    arguments=ARGUMENTS,
+)
+
+
+def declined(target: Target, reason: Text, needs_instance: bool = False) -> Declined:
+    """The error to raise. `needs_instance` says that a layer which is built could be judged."""
+    refusal = Message("{name} was not judged: {reason}.", name=target.name, reason=reason)
+    advice = BUILD_IT if needs_instance and target.origin is Origin.CLASS else ADAPT_IT
+    return Declined(lines(refusal, advice.filled(name=target.name)))

@@ -1,0 +1,106 @@
+"""A submission's form: what will be tested, what will not, and how it is called."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ..attention.problem import terms
+from ..calling.convention import Convention, Origin
+from ..calling.form import Form
+from ..messages import Joined, Message, Text
+from ..source import names
+from ..source.names import Role
+from ..variants import VARIANTS
+from ..variants.parameters import DEFAULT, Parameter, Site, Supplier
+from .subject import Subject
+
+
+def form_of(subject: Subject) -> Form:
+    convention, coverage = subject.convention, subject.coverage
+    varied = {name for covered in coverage.values() for name in covered.parameters}
+    unvaried = [parameter for parameter in convention.supplies if parameter.name not in varied]
+    feature_facts = [fact for covered in coverage.values() for fact in covered.facts]
+    return replace(
+        convention.form,
+        called=_called(subject),
+        facts=[
+            *_on_tokens(convention),
+            *_on_weights(convention),
+            *feature_facts,
+            *_on_limits(convention),
+        ],
+        lacks=convention.lacks,
+        is_projected=convention.is_projected,
+        always=(*subject.task.always, *subject.always),
+        coverage=coverage,
+        combinations=subject.combinations,
+        untested=[p.name for p in unvaried if _may_matter(p, convention)],
+        doubted=[v.name for v in VARIANTS if subject.claimed(v) and v.name not in coverage],
+        terms=terms(convention.lacks, convention.own_names, convention.wiring.callable_layers()),
+    )
+
+
+def _may_matter(parameter: Parameter, convention: Convention) -> bool:
+    """Whether the user should hear that it kept one value. Most settings serve a whole model."""
+    if parameter.site is Site.SETTING or parameter.is_named(names.HARMLESS):
+        return parameter.is_named(".*window.*")
+    supply = convention.supplies[parameter]
+    return isinstance(supply, Supplier) or supply is Role.KEY_HEADS
+
+
+def _listed(convention: Convention, site: Site) -> str:
+    given = (p for p, supply in convention.supplies.items() if supply is not DEFAULT)
+    return ", ".join(parameter.name for parameter in given if parameter.site is site)
+
+
+def _called(subject: Subject) -> Message:
+    convention, name, is_module = subject.convention, subject.target.name, subject.traits.is_module
+    call = f"({_listed(convention, Site.CALL)})"
+    if convention.origin is Origin.FUNCTION:
+        return Message("function {call}", call=name + call)
+    if not is_module:
+        call = f".{convention.method}{call}"
+    if convention.origin.is_built:
+        return Message("instance {call}", call=name + call)
+    call = f"{name}({_listed(convention, Site.CONSTRUCTOR)}){call}"
+    return Message("module {call}", call=call) if is_module else Message("class {call}", call=call)
+
+
+def _on_tokens(convention: Convention) -> Iterator[Text]:
+    library, layout = convention.library, convention.layout
+    arrays = library.batched_words if "B" in layout else library.words
+    if layout.endswith("T, d_model)"):
+        yield arrays
+    else:
+        yield Message("{arrays} of {layout}", arrays=arrays, layout=layout)
+    if sizes := convention.form.sizes:
+        yield Message("at its own d_model = {width} and h = {h}", width=sizes.d_model, h=sizes.h)
+    if convention.is_projected:
+        yield Message("Q, K and V given")
+
+
+def _on_weights(convention: Convention) -> Iterator[Text]:
+    lacks = convention.lacks
+    if "W_Q" in lacks:
+        yield Message("no projections")
+    if "h" in lacks:
+        yield Message("one head")
+    if unbiased := [part for part in "QKVO" if f"b_{part}" in lacks and f"W_{part}" not in lacks]:
+        has_biases = any(f"b_{part}" in convention.own_names for part in "QKVO")
+        some = Message("no bias for {parts}", parts=Joined(unbiased))
+        yield some if has_biases else Message("without biases")
+    if "W_O" in lacks:
+        yield Message("no output layer")
+    yield convention.weights.fact
+    if not convention.wiring.order.endswith("k") and "h" not in lacks:
+        yield Message("heads interleaved")
+
+
+def _on_limits(convention: Convention) -> Iterator[Text]:
+    if convention.form.float32:
+        yield Message("in float32")
+    if convention.form.longest:
+        yield Message("T up to {longest}", longest=convention.form.longest)
+    if changed := _listed(convention, Site.GLOBAL):
+        yield Message("with the globals {names} set", names=changed)

@@ -1,0 +1,360 @@
+"""No way of calling gives attention: is the submission wrong, or has the judge misread it?
+
+It is called wrong only if nothing about it is unaccounted for, and the call was understood: it made
+numbers that attention should hold, it is right on a simpler problem, or its error does not depend
+on the call. The evidence is its declared names and what it does, never comments or local names.
+
+Each function in `DOUBTS` gives one reason to decline, or None.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ..arrays import TORCH, shape_of
+from ..arrays.slots import weight_slots
+from ..attention import forward
+from ..attention.problem import Problem
+from ..attention.recipes import ORDINARY, head_counts, random_problem, transparent
+from ..calling.arguments import UnknownSetting
+from ..calling.convention import Convention, Origin
+from ..calling.layouts import IMAGE, SINGLE
+from ..messages import Joined, Message, Text
+from ..source import names
+from ..source.live import closure_of
+from ..source.names import SIZES, Role, Weight
+from ..source.text import Declined
+from ..variants import VARIANTS
+from ..variants.parameters import Fixed, Parameter, Site
+from .declining import ADAPTER, declined
+from .held import Held, fractions
+from .likeliest import Progress
+from .prober import CLOSE, Prober, Tried
+from .signature import Signature, guessed
+from .target import Target
+
+USUAL = random_problem(5, 512, 8)  # the sizes that people write their code for
+EXTRAS = r"(?i:alibi|xpos|softcap|(?:layer|rms|batch|group|q|k)_?norm)|^Embedding$|^Conv[12]d"
+OTHER_ARRAYS = "tensorflow|keras|flax|paddle|mindspore|mlx|__(?:mat)?mul__"
+ONE_STEP = "(?i)step|decod|increment|_new|new_|_t$"
+OWN_NUMBERS = Message(
+    "it seems to have weights or tables of its own, where the judge cannot set them"
+)
+NO_HEADS = Message("no parameter seems to set the number of heads")
+TOO_SMALL = Message("it refuses a small test input")
+UNKNOWN_ARGUMENTS = Message("the judge cannot tell what to pass as {names}")
+
+
+class Failure(NamedTuple):
+    """A submission's best attempt, which did not give attention."""
+
+    prober: Prober
+    tried: Tried
+    signature: Signature
+
+    @property
+    def target(self) -> Target:
+        return self.prober.target
+
+    @property
+    def convention(self) -> Convention:
+        return self.tried.convention
+
+
+class Doubt(NamedTuple):
+    reason: Text
+    needs_instance: bool = False  # a layer that is already built could be judged
+    shows_crash: bool = False
+
+
+def refusal(failure: Failure) -> Declined | None:
+    """Why it cannot be judged. None if the submission itself is to blame."""
+    target, crash = failure.target, failure.tried.crash
+    if crash and TORCH.lacks_device(crash.error):
+        reason = Message(
+            "{name} was not judged: it asks for a device that is not here; use the CPU."
+        )
+        return _caused(Declined(reason.filled(name=target.name)), crash.error)
+    is_adapter = target.name == ADAPTER and failure.convention.takes(Role.TOKENS)
+    if is_adapter or (crash and crash.is_unavoidable):  # an adapter says how it is to be called
+        return None
+    for find in DOUBTS:
+        if doubt := find(failure):
+            cause = crash.error if crash and doubt.shows_crash else None
+            return _caused(declined(target, doubt.reason, doubt.needs_instance), cause)
+    return None
+
+
+def _caused(error: Declined, cause: BaseException | None) -> Declined:
+    error.__cause__ = cause
+    return error
+
+
+# ---- What the judge does not know about building it
+
+
+def _unknown_constructor_argument(failure: Failure) -> Doubt | None:
+    unknown = guessed(failure.signature)
+    if not any(parameter.site is Site.CONSTRUCTOR for parameter in unknown):
+        return None
+    return Doubt(
+        UNKNOWN_ARGUMENTS.filled(names=Joined(p.name for p in unknown)), needs_instance=True
+    )
+
+
+def _unknown_setting(failure: Failure) -> Doubt | None:
+    crash = failure.tried.crash
+    if not (crash and isinstance(crash.error, UnknownSetting)):
+        return None
+    reason = Message("the judge cannot tell what to give as the setting {name}")
+    return Doubt(reason.filled(name=str(crash.error)), needs_instance=True)
+
+
+def _outer_variables(failure: Failure) -> Doubt | None:
+    if not (unset := list(_unset_variables(failure.target, failure.convention))):
+        return None
+    reason = Message("it depends on {names}, which the judge cannot set")
+    return Doubt(reason.filled(names=Joined(unset)), needs_instance=True)
+
+
+def _unset_variables(target: Target, convention: Convention) -> Iterator[str]:
+    """The outer variables that may tie it to other weights or sizes than the judge's.
+
+    One that stands for a size that it is given is merely stale, which is its own fault.
+    """
+    takes_heads = any(p.site is not Site.GLOBAL for p in convention.parameters_for(Role.HEADS))
+    knows_its_sizes = bool(convention.form.sizes) or takes_heads
+    set_by_judge = {p.name for p in convention.supplies if p.site is Site.GLOBAL}
+    for name, value in {**target.outer, **closure_of(target.entry)}.items():
+        if name in set_by_judge or value is target.sample:
+            continue
+        if not isinstance(value, (int, float)):
+            if weight_slots([value]) and not isinstance(value, type(target.sample)):
+                yield name
+        elif not knows_its_sizes and (names.role(name) in SIZES or "scal" in name.lower()):
+            yield name
+
+
+def _heads_that_cannot_be_set(failure: Failure) -> Doubt | None:
+    target, convention = failure.target, failure.convention
+    counts_heads = any(names.role(name) is Role.HEADS and len(name) > 1 for name in target.names)
+    is_told = convention.implies_heads and failure.tried.output is not None
+    if convention.takes(Role.HEADS) or convention.form.sizes or is_told:
+        return None
+    is_multi_head = counts_heads or names.MULTI_HEAD.search(target.name)
+    return Doubt(NO_HEADS, needs_instance=True) if is_multi_head else None
+
+
+def _weights_that_are_set_later(failure: Failure) -> Doubt | None:
+    convention = failure.convention
+    if not (
+        failure.tried.crash and "W_Q" in convention.lacks and convention.origin is Origin.CLASS
+    ):
+        return None
+    held = getattr(failure.prober.built(convention), "__dict__", {})
+    empty = [name for name, value in held.items() if value is None]
+    has_room = any(isinstance(names.role(name), Weight) for name in empty)
+    return Doubt(OWN_NUMBERS, needs_instance=True) if has_room else None
+
+
+# ---- What it declares, or owns, that the judge cannot account for
+
+
+def _other_kind_of_array(failure: Failure) -> Doubt | None:
+    wraps_arrays = any(".data" in layer.name for layer in failure.convention.wiring.layers)
+    if wraps_arrays or any(re.fullmatch(OTHER_ARRAYS, name) for name in failure.target.names):
+        return Doubt(Message("the judge does not know its kind of array"))
+    return None
+
+
+def _more_than_attention(failure: Failure) -> Doubt | None:
+    features = set(failure.tried.problem.features)
+    not_found = [variant for variant in VARIANTS if features.isdisjoint(variant.features)]
+    for name in sorted(failure.target.names):
+        is_extra = re.search(EXTRAS, name) and not _is_claimed(failure, name)
+        if is_extra or any(re.search(variant.announced_by, name, re.I) for variant in not_found):
+            return Doubt(Message("it seems to do more than plain attention ({name})", name=name))
+    return None
+
+
+def _is_claimed(failure: Failure, name: str) -> bool:
+    """Whether the name belongs to a variant that supplies one of its parameters."""
+    for parameter, choices in failure.signature.items():
+        alike = Parameter(parameter.site, name, parameter.default)
+        if choices.variant and choices.variant.suppliers(alike, failure.target.declared):
+            return True
+    return False
+
+
+def _unknown_argument(failure: Failure) -> Doubt | None:
+    unknown = Joined(parameter.name for parameter in guessed(failure.signature))
+    return Doubt(UNKNOWN_ARGUMENTS.filled(names=unknown)) if unknown else None
+
+
+def _layers_that_do_not_fit(failure: Failure) -> Doubt | None:
+    convention = failure.convention
+    if convention.has_unset_weights and (convention.form.sizes or not failure.tried.crash):
+        return Doubt(convention.wiring.unknown)
+    if convention.wiring.layers and "W_Q" not in convention.own_names:
+        return Doubt(Message("it has one layer, where attention has 3 or 4"))
+    return None
+
+
+def _takes_layers(failure: Failure) -> Doubt | None:
+    """A function that calls its weights wants layers in their place."""
+    supplies = failure.convention.supplies
+    weights = {p.name for p, supply in supplies.items() if isinstance(supply, Weight)}
+    calls_them = failure.tried.crash and weights & failure.target.called
+    is_function = failure.target.origin is Origin.FUNCTION
+    return Doubt(Message("it seems to take layers")) if calls_them and is_function else None
+
+
+def _takes_one_token(failure: Failure) -> Doubt | None:
+    target = failure.target
+    first = next(p.name for p in failure.convention.supplies if p.site is Site.CALL)
+    is_one_step = any(re.search(ONE_STEP, name) for name in (target.name, first))
+    if is_one_step and target.declared.mentions("cache|past") and failure.tried.output is None:
+        return Doubt(Message("it seems to take one token at a time"))
+    return None
+
+
+def _takes_one_query(failure: Failure) -> Doubt | None:
+    """Its names tell one query from several keys, and it turns one query into one row."""
+    convention, problem = failure.convention, failure.tried.problem
+    queries, keys = (convention.parameters_for(role) for role in (Role.QUERIES, Role.KEYS))
+    if not (convention.is_projected and queries):
+        return None
+    if names.is_plural(queries[0].name) or not names.is_plural(keys[0].name):
+        return None
+    query = Fixed(forward.project(problem)[0][0])
+    single = replace(convention, layout=SINGLE, merges=False).supplying({queries[0]: query})
+    result = failure.prober.attempt(single).result
+    output = result[0] if isinstance(result, tuple) and result else result
+    if shape_of(output) in ((problem.d_model,), (1, problem.d_model)):
+        return Doubt(Message("it seems to take one query at a time"))
+    return None
+
+
+# ---- What it does
+
+
+def _needs_larger_sizes(failure: Failure) -> Doubt | None:
+    prober, tried, convention = failure.prober, failure.tried, failure.convention
+    if not tried.crash or convention.origin.is_built:
+        return None
+    at_usual = prober.attempt(convention, USUAL)
+    has_fixed_sizes = convention.has_unset_weights or "h" in convention.lacks
+    if (tried.refused and not at_usual.refused) or (has_fixed_sizes and not at_usual.crash):
+        return Doubt(TOO_SMALL, needs_instance=True, shows_crash=True)
+    wider = random_problem(5, 16, 2), random_problem(5, 16, 2, seed=1)
+    return Doubt(OWN_NUMBERS) if not at_usual.crash and _has_own_numbers(failure, *wider) else None
+
+
+def _refuses_the_call(failure: Failure) -> Doubt | None:
+    crash = failure.tried.crash
+    refuses = crash and crash.is_refusal and not crash.is_in_constructor
+    return Doubt(TOO_SMALL, shows_crash=True) if refuses else None
+
+
+def _own_numbers(failure: Failure) -> Doubt | None:
+    if failure.convention.has_unset_weights:
+        return None
+    other = failure.prober.fitted(failure.convention, random_problem(5, 6, 2, seed=1))
+    other = other.map(lambda array: 0.9 * array)  # or an instance would get the same weights
+    return Doubt(OWN_NUMBERS) if _has_own_numbers(failure, ORDINARY, other) else None
+
+
+def _has_own_numbers(failure: Failure, problem: Problem, other: Problem) -> bool:
+    """Whether it holds or draws numbers that follow from no argument, as weights and tables do."""
+    first, second = (Held(failure.prober, failure.convention, p) for p in (problem, other))
+    has_known_tables = any(feature.has_tables for feature in failure.tried.problem.features)
+    for key in first.arrays.keys() & second.arrays.keys():
+        is_table = len(fractions(first.arrays[key])) > 2  # a mask or a scale has fewer
+        if key in first.weights or (is_table and not has_known_tables):
+            return True
+    return "W_O" in failure.convention.lacks and _draws_weights(failure)
+
+
+def _draws_weights(failure: Failure) -> bool:
+    """Whether it draws new weights in each call. On one token, dropout only scales or drops."""
+    if failure.tried.output is None:
+        return False
+    alone = random_problem(1, 6, 2)
+    first, second = (failure.prober.attempt(failure.convention, alone, seed=n) for n in (0, 1))
+    if first.output is None or second.output is None or np.array_equal(first.output, second.output):
+        return False
+    factors = (first.output / forward.evaluate(first.problem).O).round(4)
+    return len(np.unique(factors)) > 3  # dropout twice over gives three
+
+
+def _own_heads(failure: Failure) -> Doubt | None:
+    """It may be attention with a number of heads that it chose itself."""
+    output, problem = failure.tried.output, failure.tried.problem
+    if output is None or "h" not in failure.convention.lacks:
+        return None
+    for h in head_counts(problem.d_model):
+        if np.abs(forward.evaluate(problem.but(h=h)).O - output).max() < CLOSE:
+            return Doubt(NO_HEADS, needs_instance=True)
+    return None
+
+
+def _call_not_understood(failure: Failure) -> Doubt | None:
+    crash = failure.tried.crash
+    if crash and crash.is_in_constructor:
+        return None
+    held = Held(failure.prober, failure.convention)
+    if held.has_scores or held.has_projections:
+        return None
+    if _crashes_anyway(failure) if crash else _is_plainly_wrong(failure):
+        return None
+    return Doubt(
+        Message("no number of attention appears in it, so the judge may have called it wrongly")
+    )
+
+
+def _crashes_anyway(failure: Failure) -> bool:
+    """Whether arguments of other shapes than plain attention's would not avoid the crash."""
+    if any(failure.target.declared.mentions(variant.suggested_by) for variant in VARIANTS):
+        return False
+    more_axes = failure.prober.attempt(replace(failure.convention, layout=IMAGE, merges=False))
+    return failure.convention.is_projected or Progress.of(more_axes) <= Progress.of(failure.tried)
+
+
+def _is_plainly_wrong(failure: Failure) -> bool:
+    """Whether it is unfinished, or is right on a simpler problem."""
+    tried, convention = failure.tried, failure.convention
+    given = np.concatenate([M.ravel() for M in (*forward.project(tried.problem), tried.problem.X)])
+    if tried.output is None or np.isin(tried.output, [0, *given]).all():
+        return True
+    has_our_weights = convention.is_projected or "W_Q" in convention.own_names
+    if not (has_our_weights or convention.origin is Origin.FUNCTION):
+        return False
+    simpler = [transparent(ORDINARY.X, 2), random_problem(1, 6, 2), random_problem(5, 6, 1)]
+    return any(failure.prober.attempt(convention, problem).right for problem in simpler)
+
+
+# The first that applies is the one to tell.
+DOUBTS: list[Callable[[Failure], Doubt | None]] = [
+    _unknown_constructor_argument,
+    _unknown_setting,
+    _outer_variables,
+    _heads_that_cannot_be_set,
+    _weights_that_are_set_later,
+    _other_kind_of_array,
+    _more_than_attention,
+    _unknown_argument,
+    _layers_that_do_not_fit,
+    _takes_layers,
+    _takes_one_token,
+    _takes_one_query,
+    _needs_larger_sizes,
+    _refuses_the_call,
+    _own_numbers,
+    _own_heads,
+    _call_not_understood,
+]

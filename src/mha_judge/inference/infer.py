@@ -1,0 +1,113 @@
+"""Working out how to call a submission. Its names propose a way, and its behaviour confirms it.
+
+1. Its declared names suggest a few supplies for each parameter (signature.py). With each library,
+   each layout and each wiring of its own layers, these make a convention (candidates.py).
+2. Each convention is tried on one small problem (search.py). The first that gives attention is
+   confirmed, whether plain or causal. The variants that code may have built in, such as a rotation,
+   then measure it.
+3. If it is still not attention, the likeliest is kept (likeliest.py), but only if there is no
+   doubt that the call was understood (doubts.py).
+4. Each other variant then examines the submission: it settles its own parameters, such as a mask's
+   convention, and says what to test. Every pair of those features gets a case (combinations.py).
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..arrays import LISTS
+from ..calling.budget import RanAway
+from ..calling.convention import Convention
+from ..calling.layouts import BATCH_FIRST, SEQUENCE_FIRST, SINGLE
+from ..messages import Message
+from ..source.names import INPUTS, Role
+from ..source.text import Declined
+from ..variants import VARIANTS, batch
+from .candidates import layouts
+from .combinations import fair_combinations
+from .declining import declined
+from .doubts import Failure, refusal
+from .prober import LONG, Prober
+from .search import search
+from .signature import signature_of
+from .subject import Subject
+from .target import Target
+
+NUDGE = 1 + 1e-13  # float64 keeps it, and float32 loses it
+HUGE = 1e12  # values this large show the nudge even in output that is rounded
+
+
+def infer(target: Target) -> tuple[Subject, Declined | None]:
+    """The submission with its likeliest convention, and the reason if that is in doubt."""
+    subject = _searched(target)
+    for variant in VARIANTS:
+        if variant.comes_first:
+            subject.examine(variant)
+    if subject.works:
+        subject.convention = _with_batch(subject)
+        if _computes_in_float32(subject):
+            subject.convention = subject.convention.with_form(float32=True)
+    else:
+        best = subject.prober.attempt(subject.convention)
+        if doubt := refusal(Failure(subject.prober, best, subject.signature)):
+            return subject, doubt
+    for variant in VARIANTS:
+        if not variant.comes_first:
+            subject.examine(variant)
+    subject.coverage = {
+        v.name: subject.coverage[v.name] for v in VARIANTS if v.name in subject.coverage
+    }
+    subject.combinations = fair_combinations(subject)
+    return subject, None
+
+
+def _searched(target: Target) -> Subject:
+    signature = signature_of(target)
+    if not any(supply in INPUTS for choices in signature.values() for supply in choices.supplies):
+        raise declined(target, Message("none of its parameters seems to take the tokens"))
+    prober = Prober(target)
+    found = search(prober, signature)
+    if found.tried.ran_away:  # it got furthest, so it may only be slow
+        prober = Prober(target, LONG, last_try=found.tried.convention)
+        found = search(prober, signature)
+        if found.tried.ran_away:
+            raise RanAway
+    return Subject(prober, signature, found)
+
+
+def batched_conventions(convention: Convention) -> list[Convention]:
+    """The convention with each batch axis that it might also take, if it is for one sequence."""
+    if convention.layout != SINGLE or convention.library is LISTS:
+        return []
+    batched = [name for name in layouts(convention) if name in (BATCH_FIRST, SEQUENCE_FIRST)]
+    return [replace(convention, layout=name) for name in batched]
+
+
+def _with_batch(subject: Subject) -> Convention:
+    """The convention with a batch axis, if the code is also right with one or is meant to be."""
+    convention, in_batch = subject.convention, subject.probe.adding(batch.LAST)
+    tried = [subject.prober.attempt(other, in_batch) for other in batched_conventions(convention)]
+    for attempt in tried:
+        if attempt.right:
+            return attempt.convention
+    is_meant = convention.takes(Role.BATCH_SIZE) or batch.Batches.name in subject.task.required
+    return tried[0].convention if is_meant and tried and tried[0].wrong else convention
+
+
+def _computes_in_float32(subject: Subject) -> bool:
+    """Whether it loses a tiny change to the queries. The statement's form may not."""
+    if subject.convention.is_statements or subject.convention.form.float32:
+        return False
+    problem = subject.fitted(subject.probe)
+    if "W_Q" in subject.convention.lacks:
+        nudged = problem.but(X=problem.X * NUDGE)
+    else:
+        problem = problem.but(W_V=HUGE * problem.W_V)
+        nudged = problem.but(W_Q=problem.W_Q * NUDGE)
+    first, second = subject.attempt(problem).output, subject.attempt(nudged).output
+    if first is None or second is None or not np.array_equal(first, second):
+        return False
+    is_only_rounded = np.abs(first).max() < HUGE**0.5 and np.array_equal(first, first.round(9))
+    return not is_only_rounded

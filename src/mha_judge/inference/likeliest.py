@@ -1,0 +1,78 @@
+"""Which convention its author meant, where none gives attention."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from ..attention.recipes import ORDINARY
+from ..calling.layouts import BATCH_FIRST, BY_HEAD, SINGLE
+from ..variants import batch
+from .held import Held
+from .prober import Prober, Tried
+
+USUAL_LAYOUTS = (BY_HEAD, BATCH_FIRST, SINGLE)
+MOST_RIVALS = 24  # each is run again and watched, which is slow
+
+
+class Progress(NamedTuple):
+    """How far a call got. Further compares as greater."""
+
+    has_output: bool
+    has_returned: bool
+    crash_lines: list[tuple[bool, int]]  # of the two outer frames; a constructor's come earlier
+    has_ended: bool
+    is_unavoidable: bool  # so on that line it got as far as any call could
+
+    @classmethod
+    def of(cls, tried: Tried) -> Progress:
+        crash = tried.crash
+        frames = crash.frames[:2] if crash else []
+        lines = [(frame.function != "__init__", frame.line) for frame in frames]
+        is_unavoidable = bool(crash and crash.missing_name)
+        return cls(tried.output is not None, not crash, lines, not tried.ran_away, is_unavoidable)
+
+
+def likeliest(prober: Prober, failed: list[Tried]) -> Tried:
+    """The attempt that got furthest. A rare layout counts only if it led to the right scores."""
+    failed = [tried for tried in failed if tried.convention.wiring.has_several_layers] or failed
+    failed = [tried for tried in failed if not _took_tokens_for_a_batch(tried)] or failed
+    usual = [tried for tried in failed if tried.convention.layout in USUAL_LAYOUTS]
+    best = _unless_lucky(prober, max(usual or failed, key=Progress.of))
+    if best.ran_away or Held(prober, best.convention).has_scores:
+        return best
+    for rival in _rivals(best, failed):
+        if Held(prober, rival.convention).has_scores:
+            return rival
+    return best
+
+
+def _took_tokens_for_a_batch(tried: Tried) -> bool:
+    """Whether one sequence became T sequences of one token, as by `view(B, -1, d_model)`."""
+    first = tried.result[0] if isinstance(tried.result, tuple) and tried.result else tried.result
+    return getattr(first, "shape", None) == (tried.problem.T, 1, tried.problem.d_model)
+
+
+def _unless_lucky(prober: Prober, best: Tried) -> Tried:
+    """The attempt, or that on one sequence if it got so far only because its batch had one."""
+    if best.convention.layout != BATCH_FIRST or best.ran_away or prober.target.is_module:
+        return best
+    batched = prober.attempt(best.convention, ORDINARY.adding(batch.FIRST))
+    alone = prober.attempt(replace(best.convention, layout=SINGLE))
+    was_lucky = batched.crash and Progress.of(batched) < Progress.of(best)
+    return alone if was_lucky and Progress.of(alone) >= Progress.of(batched) else best
+
+
+def _rivals(best: Tried, failed: list[Tried]) -> list[Tried]:
+    """An attempt of each layout, supplies and size that got as near to an answer."""
+
+    def nearness(tried: Tried) -> tuple[bool, bool]:
+        return tried.output is not None, tried.crash is None
+
+    rivals: dict[object, Tried] = {}
+    for tried in sorted(failed, key=Progress.of, reverse=True):
+        if nearness(tried) >= nearness(best) and not tried.ran_away:
+            convention = tried.convention
+            supplies = repr(list(convention.supplies.values()))
+            rivals.setdefault((convention.layout, supplies, convention.form.sizes), tried)
+    return list(rivals.values())[:MOST_RIVALS]

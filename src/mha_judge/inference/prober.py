@@ -1,0 +1,137 @@
+"""Trying one convention on a small problem, under a budget."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from ..arrays import reseed
+from ..attention import forward
+from ..attention.problem import Feature, Problem
+from ..attention.recipes import ORDINARY
+from ..calling.budget import Budget, RanAway, budget
+from ..calling.call import Called, call
+from ..calling.convention import Convention, Given
+from ..crash import Crash
+from ..origins import is_users
+from ..source.text import Declined
+from ..variants import VARIANTS
+from ..variants.variant import Attempt
+from .target import Target
+
+SHORT, LONG = Budget(100_000, 0.5), Budget(5_000_000, 4.0)  # plain loops need 20,000 lines
+CLOSE = 0.02  # enough to confirm a convention even where the output is rounded
+# Plain attention, and attention with each feature that code may have built in.
+PROBES = [ORDINARY, *(ORDINARY.adding(v.built_in) for v in VARIANTS if v.built_in)]
+Observer = Callable[[FrameType, object], None]
+
+
+@dataclass(frozen=True)
+class Tried(Attempt):
+    """An attempt, with the convention that it was made in."""
+
+    convention: Convention = field(default=None, repr=False)  # type: ignore[assignment]
+    arguments: Given = field(default_factory=dict, repr=False)  # as the call left them
+
+
+class _Lines:
+    """It counts the user's lines, and shows the frames of the call itself to an observer."""
+
+    def __init__(self, observer: Observer | None) -> None:
+        self.counts = Counter[object]()
+        self._observer, self._is_in_call = observer, False
+
+    def note(self, frame: FrameType, result: object) -> None:
+        if is_users(frame):
+            self.counts[frame.f_code, frame.f_lineno] += 1
+        if self._observer and self._is_in_call:
+            self._observer(frame, result)
+
+    @contextmanager
+    def in_call(self) -> Iterator[None]:
+        self._is_in_call = True
+        yield
+
+
+@dataclass(frozen=True)
+class Prober:
+    target: Target
+    most: Budget = SHORT
+    last_try: Convention | None = None  # if this one runs away again, the search ends
+    _fits: dict[object, tuple[Problem, Problem]] = field(default_factory=dict)
+
+    def fitted(self, convention: Convention, problem: Problem) -> Problem:
+        """The problem as that convention takes it. The search fits the same few again and again."""
+        form = replace(convention.form, lacks=convention.lacks)
+        key = id(problem), repr(form.fitting)
+        if key not in self._fits:
+            self._fits[key] = problem, form.fit(problem)  # the first keeps its id from reuse
+        _, fitted = self._fits[key]
+        return fitted
+
+    def attempt(
+        self,
+        convention: Convention,
+        problem: Problem = ORDINARY,
+        observer: Observer | None = None,
+        seed: int = 0,
+    ) -> Tried:
+        problem, lines = self.fitted(convention, problem), _Lines(observer)
+        reseed(seed)
+        called = self._call(convention, problem, lines)
+        crash = Crash(called.crash, self.target.scope) if called.crash else None
+        if crash:
+            crash.release_locals()  # the search keeps every attempt
+        elif (place := convention.place_of_output(called.result, problem)) is not None:
+            convention = replace(convention, output_at=place)
+        tried = Tried(
+            problem,
+            called.answer.output,
+            called.result,
+            crash=crash,
+            ran_away=isinstance(called.crash, RanAway),
+            lines=frozenset(lines.counts),
+            line_count=sum(lines.counts.values()),
+            convention=convention,
+            arguments=called.arguments or {},
+        )
+        return replace(tried, right=self.gives(tried, problem))
+
+    def _call(self, convention: Convention, problem: Problem, lines: _Lines) -> Called:
+        entry, scope, limit = self.target.entry, self.target.scope, budget(self.most, lines.note)
+        try:
+            with np.errstate(all="ignore"):
+                called = call(convention, entry, scope, problem, limit, lines.in_call())
+        except Declined:  # its layers do not fit these sizes
+            return Called()
+        if isinstance(called.crash, KeyboardInterrupt) and self.target.is_live:
+            raise called.crash
+        return called
+
+    def gives(self, tried: Tried, problem: Problem, rows: Any = ...) -> bool:
+        """Whether the attempt's output is the answer to this problem, in these rows."""
+        if tried.output is None:
+            return False
+        wanted = forward.evaluate(self.fitted(tried.convention, problem)).O
+        return bool((np.abs(tried.output - wanted)[rows] < CLOSE).all())
+
+    def built_in(self, tried: Tried) -> tuple[Feature, ...] | None:
+        """The features with which the attempt is attention. None if it is not, with any."""
+        return next((probe.features for probe in PROBES if self.gives(tried, probe)), None)
+
+    def built(self, convention: Convention) -> Any:
+        """An instance, to look at. None if it cannot be built."""
+        problem = self.fitted(convention, ORDINARY)
+        with convention.setting(self.target.scope, problem):
+            arguments = convention.arguments(problem)
+            try:
+                with budget(self.most, lambda *_: None):
+                    return convention.build(self.target.entry, problem, arguments)
+            except (Exception, SystemExit, RanAway):
+                return None

@@ -1,0 +1,132 @@
+"""Trying the candidates until one gives attention."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from math import inf
+from time import thread_time
+from typing import NamedTuple
+
+from ..attention.problem import Feature
+from ..attention.recipes import ORDINARY
+from ..calling.convention import Convention
+from ..calling.form import Sizes
+from ..calling.layouts import SINGLE
+from ..calling.wiring import HEAD_BY_HEAD
+from ..messages import Message
+from ..variants import VARIANTS, batch
+from ..variants.variant import Variant
+from .candidates import conventions, own_sizes
+from .declining import declined
+from .likeliest import likeliest
+from .prober import Prober, Tried
+from .signature import Signature
+
+MOST_ATTEMPTS = 1500  # about what fits in the time below, so that a quick machine finds no more
+MOST_SECONDS = 6.0  # of the processor's time, so that the search is never the cause of a TLE
+SAME_ERRORS = 3  # from other suppliers of a parameter, which then is not to blame
+ENOUGH_RUNNING = 6  # suppliers, of a variant that will try them all itself
+
+
+class Found(NamedTuple):
+    tried: Tried
+    built_in: tuple[Feature, ...] | None  # None if it does not give attention, with any features
+
+
+def search(prober: Prober, signature: Signature) -> Found:
+    """The first attempt that gives attention, or else the likeliest."""
+    failed: list[Tried] = []
+    deadline = inf if prober.target.is_live else thread_time() + MOST_SECONDS
+    for tried in _attempts(prober, signature):
+        built_in = prober.built_in(tried)
+        if built_in is not None and not _passed_by_luck(prober, tried.convention):
+            return Found(tried, built_in)
+        if tried.ran_away and tried.convention == prober.last_try:
+            return Found(tried, None)
+        failed.append(tried)
+        if len(failed) >= MOST_ATTEMPTS or thread_time() > deadline:
+            if all(attempt.output is None and not attempt.ran_away for attempt in failed):
+                reason = Message("it has too many ways to be called, and none that was tried ran")
+                raise declined(prober.target, reason, needs_instance=True)
+            break
+    return Found(likeliest(prober, failed), None)
+
+
+def _attempts(prober: Prober, signature: Signature) -> Iterator[Tried]:
+    if not prober.target.origin.is_built:
+        yield from _attempts_at(prober, signature, None)
+        return
+    for sizes in own_sizes(prober.target):
+        yield from _attempts_at(prober, signature, sizes)
+
+
+def _attempts_at(prober: Prober, signature: Signature, sizes: Sizes | None) -> Iterator[Tried]:
+    """Each convention with the layers as they are named, and then with other wirings.
+
+    Those whose weights the judge cannot set come last, since they can confirm nothing.
+    """
+    outputs: set[object] = set()
+    rewired: list[Convention] = []
+    unset: list[Convention] = []
+    for first, *others in conventions(prober, signature, sizes):
+        if first.has_unset_weights:
+            unset.append(first)
+            continue
+        for tried in _with_other_suppliers(prober, first, signature):
+            yield tried
+            # Other wirings mend no crash or wrong shape, and need not be tried twice on one output.
+            if tried.output is None or (tried.problem.h, tried.output.tobytes()) in outputs:
+                continue
+            outputs.add((tried.problem.h, tried.output.tobytes()))
+            for other in others:
+                other = replace(other, supplies=tried.convention.supplies)
+                if other.wiring == replace(first.wiring, order=HEAD_BY_HEAD):  # it is common
+                    yield prober.attempt(other)
+                else:
+                    rewired.append(other)
+    yield from map(prober.attempt, rewired)
+    for convention in unset:
+        yield from _with_other_suppliers(prober, convention, signature)
+
+
+def _with_other_suppliers(
+    prober: Prober, convention: Convention, signature: Signature
+) -> Iterator[Tried]:
+    """The attempt and, if it gives no output, others with the variants' other suppliers."""
+    first = prober.attempt(convention)
+    yield first
+    if first.output is None and not first.ran_away:
+        for variant in VARIANTS:
+            if not variant.shapes_layers:  # those have been combined already
+                yield from _varying(prober, first, variant, signature)
+
+
+def _varying(
+    prober: Prober, first: Tried, variant: Variant, signature: Signature
+) -> Iterator[Tried]:
+    others = {
+        parameter: choices.supplies[1:]
+        for parameter, choices in signature.items()
+        if choices.variant is variant and len(choices.supplies) > 1
+    }
+    is_same_error, running = True, 0
+    for count, supplies in enumerate(zip(*others.values()), 1):
+        changed = {**first.convention.supplies, **dict(zip(others, supplies))}
+        tried = prober.attempt(replace(first.convention, supplies=changed))
+        is_same_error = is_same_error and tried.error_text == first.error_text
+        if is_same_error and count == SAME_ERRORS:
+            return
+        yield tried
+        running += tried.output is not None
+        if variant.comes_first and running == ENOUGH_RUNNING:
+            return
+
+
+def _passed_by_luck(prober: Prober, convention: Convention) -> bool:
+    """Whether it is written for one sequence, and only happens to take a batch of one."""
+    if "B" not in convention.layout or batch.Batches.name in prober.target.task.required:
+        return False
+    if prober.attempt(convention, ORDINARY.adding(batch.LAST)).output is not None:
+        return False
+    return prober.built_in(prober.attempt(replace(convention, layout=SINGLE))) is not None

@@ -1,0 +1,190 @@
+"""What each parameter may be supplied with, in the light of all the others."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import product
+
+from ..attention.problem import NAMES
+from ..calling.convention import Origin
+from ..calling.supplies import STATEMENTS_PARTS, Choices, Supplies, Supply, for_setting, suggested
+from ..source import names
+from ..source.names import FIRST_INPUTS, INPUTS, SIZES, Role, Weight
+from ..variants.parameters import DEFAULT, NONE, Fixed, Parameter, Site, Supplier
+from .target import Target
+
+Signature = dict[Parameter, Choices]
+LEFT_ALONE = Choices([DEFAULT])
+# For a parameter whose name says nothing.
+CONSTRUCTOR_GUESSES: list[Supply] = [Role.WIDTH, Role.HEADS, Role.HEAD_WIDTH, NONE]
+CALL_GUESSES: list[Supply] = [
+    Role.KEYS,
+    Role.VALUES,
+    Role.HEADS,
+    Role.HEAD_WIDTH,
+    Role.LENGTH,
+    NONE,
+]
+COUNT_GUESSES: list[Supply] = [DEFAULT, Role.HEADS, Role.WIDTH, Role.HEAD_WIDTH]
+
+
+def signature_of(target: Target) -> Signature:
+    """All that the judge may give a value: also globals, and the fields of a configuration."""
+    found = {parameter: suggested(parameter, target.declared) for parameter in target.parameters}
+    _find_tokens(found, has_instance=target.origin is not Origin.FUNCTION)
+    if isinstance(target.entry, partial):
+        _keep_bound(found, list(target.entry.keywords))
+    if any(Role.CONFIG in choices.supplies and p.required for p, choices in found.items()):
+        found.update(_settings(target))
+    found = {parameter: _narrowed(parameter, found) for parameter in found}
+    return {**found, **_globals(target, found)}
+
+
+def guessed(signature: Signature) -> list[Parameter]:
+    """The parameters that must be given a value, though their names say nothing."""
+    return [p for p, choices in signature.items() if choices.is_guessed and p.required]
+
+
+def combinations(signature: Signature) -> Iterator[Supplies]:
+    """Each way to choose a supply for every parameter. Those whose names are alike go together.
+
+    A variant's parameter gets its first supplier here, unless the layers depend on it.
+    """
+
+    def group(parameter: Parameter) -> object:
+        choices = signature[parameter]
+        if choices.variant:
+            return parameter
+        family = re.sub("query|key|value|[qkv]", "", parameter.name)
+        return parameter.name if choices.is_guessed else family, *map(repr, choices.supplies)
+
+    def tried(choices: Choices) -> Sequence[Supply]:
+        is_settled_later = choices.variant and not choices.variant.shapes_layers
+        return choices.supplies[:1] if is_settled_later else choices.supplies
+
+    groups = {group(parameter): tried(choices) for parameter, choices in signature.items()}
+    for supplies in product(*groups.values()):
+        chosen = dict(zip(groups, supplies))
+        yield {parameter: chosen[group(parameter)] for parameter in signature}
+
+
+def _find_tokens(found: Signature, has_instance: bool) -> None:
+    """Settle which parameters take the tokens, where the names do not."""
+    call = [parameter for parameter in found if parameter.site is Site.CALL]
+    has_ten = len(call) == len(NAMES) and all(parameter.required for parameter in call)
+    if has_ten and not all(found[parameter].supplies for parameter in call):
+        for parameter, part in zip(call, STATEMENTS_PARTS):  # by position, as in the statement
+            found[parameter] = Choices([part], is_guessed=found[parameter].first != part)
+    if call and not any(found[parameter].first in FIRST_INPUTS for parameter in call):
+        found.update(
+            dict.fromkeys(_likely_tokens(call, found, has_instance), Choices([Role.TOKENS]))
+        )
+    if any(found[parameter].first in INPUTS for parameter in call):
+        for parameter, choices in found.items():  # so a constructor's `k` is a size
+            if parameter.site is Site.CONSTRUCTOR and choices.first in INPUTS:
+                found[parameter] = Choices([Role.WIDTH, Role.HEAD_WIDTH, Role.MAX_LENGTH])
+
+
+def _likely_tokens(call: list[Parameter], found: Signature, has_instance: bool) -> list[Parameter]:
+    """The parameter that takes the tokens, if any, where no name plainly says so."""
+    first = found[call[0]].first
+    is_hidden_states = has_instance and first in (Role.HEADS, Role.WIDTH)  # such as `h`
+    if is_hidden_states or first in (None, Role.KEYS_AND_VALUES):
+        return call[:1]
+    return [parameter for parameter in call if parameter.is_named(names.SIZE_OR_TOKENS)]
+
+
+def _keep_bound(found: Signature, bound: list[str]) -> None:
+    """What a partial binds stays bound, but for the sizes and weights that each case sets."""
+    for parameter, choices in found.items():
+        is_set = any(supply in SIZES or isinstance(supply, Weight) for supply in choices.supplies)
+        if parameter.name in bound and not is_set:
+            found[parameter] = LEFT_ALONE
+
+
+def _narrowed(parameter: Parameter, found: Signature) -> Choices:
+    """Its choices, given those of the other parameters."""
+    choices = found[parameter]
+    others = [theirs for other, theirs in found.items() if other != parameter]
+    if isinstance(choices.first, Supplier):
+        return choices
+    if choices.first is None:
+        return _guesses(parameter, others)
+    has_head_count = any(theirs.first is Role.HEADS for theirs in others)
+    has_other_width = any(Role.WIDTH in theirs.supplies for theirs in others)
+    if choices.first is Role.WIDTH and has_head_count and not has_other_width:
+        choices = choices._replace(supplies=[Role.WIDTH])  # it cannot be a head's width
+    if not parameter.required:
+        return _for_optional(parameter, choices.supplies, found)
+    if choices.first is Role.CONFIG:
+        return choices._replace(is_guessed=not any(p.site is Site.SETTING for p in found))
+    return choices
+
+
+def _guesses(parameter: Parameter, others: list[Choices]) -> Choices:
+    if parameter.required:
+        is_built_with = parameter.site is Site.CONSTRUCTOR
+        return Choices(CONSTRUCTOR_GUESSES if is_built_with else CALL_GUESSES, is_guessed=True)
+    given = [theirs.first for theirs in others]
+    lacks_a_size = Role.HEADS not in given or Role.WIDTH not in given
+    return (
+        Choices(COUNT_GUESSES, is_guessed=True)
+        if parameter.is_count and lacks_a_size
+        else LEFT_ALONE
+    )
+
+
+def _for_optional(parameter: Parameter, supplies: Sequence[Supply], found: Signature) -> Choices:
+    """The choices for a parameter with a default, which holds unless attention needs another."""
+    first = supplies[0]
+    if first in INPUTS:
+        earlier = list(found.values())[: list(found).index(parameter)]
+        rivals = FIRST_INPUTS if first in FIRST_INPUTS else supplies
+        return (
+            LEFT_ALONE if any(theirs.first in rivals for theirs in earlier) else Choices(supplies)
+        )
+    if parameter.default is None:
+        is_width = list(supplies) == [Role.WIDTH] and parameter.site is Site.CONSTRUCTOR
+        is_needed = is_width or first is Role.HEADS or isinstance(first, Weight)
+        return Choices(supplies) if is_needed else LEFT_ALONE
+    if parameter.is_named("blocksize"):  # its own value serves, as a context's length or a tile's
+        return LEFT_ALONE
+    if parameter.site is Site.CALL and parameter.is_named(names.VAGUE) and first is not Role.HEADS:
+        return Choices([DEFAULT, *supplies])
+    return Choices(supplies)
+
+
+def _settings(target: Target) -> Signature:
+    """The fields that it may read from a configuration. `Settings` answers for any others."""
+    found = {}
+    for name in sorted(target.keys):
+        field = Parameter(Site.SETTING, name)
+        choices = for_setting(field, target.declared)
+        # A class owns its weights.
+        is_weight = isinstance(choices.first, Weight) and target.origin is Origin.FUNCTION
+        if is_weight or choices.variant or choices.first in (Role.HEADS, Role.WIDTH):
+            found[field] = choices
+        elif choices.first is None:
+            for kind in target.helpers.values():
+                default = getattr(kind, name, 0)
+                if default is None or isinstance(default, (str, bool)):  # so it is no size
+                    found[field] = Choices([Fixed(default)])
+    return found
+
+
+def _globals(target: Target, found: Signature) -> Signature:
+    """The globals to set: each declares a size by its name, and no parameter gives that size."""
+    if target.origin.is_built:
+        return {}
+    given = {choices.first for choices in found.values()}
+    if Role.WIDTH in given and Role.HEADS in given:
+        given.add(Role.HEAD_WIDTH)
+    chosen = {}
+    for name, value in target.outer.items():
+        variable, choices = Parameter(Site.GLOBAL, name, value), Choices(names.roles(name))
+        is_size = type(value) is int and choices.first in SIZES
+        if is_size and choices.first not in given and not variable.is_named(names.VAGUE):
+            chosen[variable] = choices
+    return chosen

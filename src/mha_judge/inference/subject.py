@@ -1,0 +1,112 @@
+"""A submission with a convention: what the variants examine, and the checks then test."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..attention.problem import Feature, Problem
+from ..attention.recipes import ORDINARY
+from ..calling.convention import Convention, reset_method
+from ..messages import Message
+from ..source.names import Role
+from ..variants import VARIANTS
+from ..variants.parameters import Parameter, Site, Supplier, Suppliers
+from ..variants.variant import Attempt, Coverage, Traits, Variant
+from .declining import declined
+from .prober import PROBES, Prober, Tried
+from .search import Found
+from .signature import Signature
+from .target import Target
+
+
+class Subject:
+    """It is the variants' `Callee`, which says what each member is for."""
+
+    def __init__(self, prober: Prober, signature: Signature, found: Found) -> None:
+        self.prober, self.signature, self.target = prober, signature, prober.target
+        self.task, self.declared = self.target.task, self.target.declared
+        self.convention = found.tried.convention
+        self.traits = _traits(self.target, self.convention)
+        self.probe = ORDINARY.adding(*(found.built_in or ()))
+        self.works = found.built_in is not None
+        self.coverage: dict[str, Coverage] = {}
+        self.combinations: list[tuple[Feature, ...]] = []  # of features, each for a case
+        self.not_tested: list[Message] = []
+
+    def examine(self, variant: Variant) -> None:
+        if coverage := variant.examine(self):
+            self.coverage[variant.name] = coverage
+
+    @property
+    def layout(self) -> str:
+        return self.convention.layout
+
+    @property
+    def always(self) -> tuple[Feature, ...]:
+        return self.convention.form.always
+
+    @property
+    def has_positions(self) -> bool:
+        return any(variant.gives_positions(self) for variant in VARIANTS)
+
+    def suppliers(self, kind: type[Supplier] = Supplier) -> Mapping[Parameter, Any]:
+        supplies = self.convention.supplies.items()
+        return {parameter: supply for parameter, supply in supplies if isinstance(supply, kind)}
+
+    def claimed(self, variant: Variant) -> list[Parameter]:
+        return [
+            p for p, choices in self.signature.items() if type(choices.variant) is type(variant)
+        ]
+
+    def fitted(self, problem: Problem) -> Problem:
+        return self.prober.fitted(self.convention, problem)
+
+    def attempt(self, problem: Problem, suppliers: Suppliers | None = None) -> Tried:
+        return self.prober.attempt(self.convention.supplying(suppliers or {}), problem)
+
+    def gives(self, attempt: Attempt, problem: Problem, rows: Any = ...) -> bool:
+        assert isinstance(attempt, Tried)
+        return self.prober.gives(attempt, problem, rows)
+
+    def is_attention(self, attempt: Attempt, *features: Feature) -> bool:
+        return any(self.gives(attempt, probe.adding(*features)) for probe in PROBES)
+
+    def adopt(self, suppliers: Suppliers) -> None:
+        self.convention = self.convention.supplying(suppliers)
+
+    def assume(self, kind: type[Feature], *features: Feature) -> None:
+        others = (feature for feature in self.always if not isinstance(feature, kind))
+        self.convention = self.convention.with_form(always=(*others, *features))
+        built_in = self.prober.built_in(self.attempt(ORDINARY))
+        self.works = built_in is not None
+        if built_in is not None:
+            self.probe = ORDINARY.adding(*built_in)
+
+    def limit(self, T: int) -> int:
+        longest = min(T, self.convention.form.longest or T)
+        self.convention = self.convention.with_form(longest=longest)
+        return longest
+
+    def cannot_test(self, reason: Message) -> None:
+        self.not_tested.append(reason)
+
+    def declined(self, reason: Message) -> Exception:
+        return declined(self.target, reason, needs_instance=True)
+
+
+def _traits(target: Target, convention: Convention) -> Traits:
+    takes_keys = convention.takes(Role.KEYS, Role.KEYS_AND_VALUES)
+    lengths = convention.parameters_for(Role.LENGTH)
+    return Traits(
+        # Practice sites split self-attention into steps, of which the last is given Q, K and V.
+        titles=target.neighbours if convention.is_projected else [target.name],
+        token_inputs=1 + takes_keys + convention.takes(Role.VALUES),
+        is_projected=convention.is_projected,
+        is_told_length=any(parameter.site in (Site.CALL, Site.GLOBAL) for parameter in lengths),
+        is_module=target.is_module,
+        is_built=bool(convention.form.sizes),
+        owns_weights=convention.wiring.has_several_layers,
+        has_unset_weights=convention.has_unset_weights,
+        can_reset=bool(reset_method(target.sample)),
+    )

@@ -1,0 +1,155 @@
+"""A class, function or instance, with all that its author declared about it."""
+
+from __future__ import annotations
+
+import inspect
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import cached_property, partial
+from typing import Any
+
+from ..arrays import TORCH
+from ..calling.convention import Origin, instance_of
+from ..calling.loading import Defined, is_helper, is_submission, submissions_fault
+from ..messages import Message, UsageError
+from ..source import names
+from ..source.neighbours import neighbour_scopes
+from ..source.text import Declined, NotLoaded
+from ..variants.parameters import Declared, Parameter, Site
+from ..variants.variant import Task
+
+METHODS = ("forward", "__call__", "call")
+VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    entry: Any
+    origin: Origin
+    sample: Any  # the function, the class or the instance, whichever has the signature
+    scope: dict[str, Any]
+    outer: dict[str, Any]  # the globals that it reads
+    names: set[str]  # those that it declares, with all that it needs
+    called: set[str]  # the variables that it calls as functions
+    keys: set[str]  # the attributes and keys that it reads, as in config["heads"]
+    attributes: set[str]  # all that it reads, its own too
+    neighbours: list[str]  # the names of all the definitions in its file
+    task: Task
+    is_live: bool
+
+    @classmethod
+    def of(cls, defined: Defined, task: Task, is_live: bool) -> Target:
+        script, needed = defined.script, defined.script.needed(defined.name)
+        origin, sample = _origin_of(defined.entry, defined.name)
+        return cls(
+            defined.name,
+            defined.entry,
+            origin,
+            sample,
+            defined.scope,
+            outer=_globals_read(defined),
+            names=script.declared(defined.name),
+            called={name for statement in needed for name in statement.called},
+            keys={key for statement in needed for key in statement.keys},
+            attributes={name for statement in needed for name in statement.attributes},
+            neighbours=[name for line in script.statements if line.defines for name in line.binds],
+            task=task,
+            is_live=is_live,
+        )
+
+    @property
+    def is_module(self) -> bool:
+        return TORCH.is_module(_unwrapped(self.sample))
+
+    @cached_property
+    def helpers(self) -> dict[str, type]:
+        """The classes in its file that may serve it, such as a cache or a configuration."""
+        classes = {name: value for name, value in self.scope.items() if inspect.isclass(value)}
+        return {name: kind for name, kind in classes.items() if is_helper(name, self.name)}
+
+    @cached_property
+    def declared(self) -> Declared:
+        title = type(self.sample).__name__ if self.origin is Origin.INSTANCE else self.name
+        return Declared(title, self.names, self.parameters, self.helpers, self.called)
+
+    @cached_property
+    def parameters(self) -> list[Parameter]:
+        if not self.method:
+            return _parameters(self.entry, Site.CALL)
+        holder = _unwrapped(self.sample)
+        of_call = _parameters(getattr(holder, self.method), Site.CALL)
+        if self.origin is not Origin.CLASS:
+            return of_call
+        takes_self = inspect.isfunction(inspect.getattr_static(holder, self.method))
+        return _parameters(self.entry, Site.CONSTRUCTOR) + (of_call[1:] if takes_self else of_call)
+
+    @cached_property
+    def method(self) -> str | None:
+        """The method that does the attending. None for a function."""
+        if self.origin is Origin.FUNCTION:
+            return None
+        if inspect.ismethod(self.entry):
+            return self.entry.__name__
+        kind = _unwrapped(self.sample) if self.origin is Origin.CLASS else type(self.sample)
+        if likely := _likely_methods(kind):
+            return likely[0]
+        advice = Message("class {name} has no method to call; add forward(self, x)")
+        raise NotLoaded(advice.filled(name=kind.__name__))
+
+
+def _unwrapped(thing: Any) -> Any:
+    return thing.func if isinstance(thing, partial) else thing
+
+
+def _origin_of(entry: Any, name: str) -> tuple[Origin, Any]:
+    """Where the thing that attends comes from, and a sample of it."""
+    inner = _unwrapped(entry)
+    is_function = inspect.isroutine(inner) or hasattr(inner, "__wrapped__")
+    if inspect.isclass(inner):
+        origin, sample = Origin.CLASS, entry
+    elif inspect.isfunction(entry) and not inspect.signature(entry).parameters:
+        with submissions_fault():
+            origin, sample = Origin.FACTORY, instance_of(entry())
+    elif inspect.ismethod(entry) or not is_function:
+        origin, sample = Origin.INSTANCE, instance_of(entry)
+    else:
+        origin, sample = Origin.FUNCTION, entry
+    if TORCH.is_scripted(sample):
+        raise Declined(Message("it is scripted, so its weights cannot be set; give the plain code"))
+    if not is_submission(sample) or (origin is Origin.FACTORY and inspect.isroutine(sample)):
+        raise UsageError("{name} takes no arguments, so it should return a layer", name=name)
+    return origin, sample
+
+
+def _globals_read(defined: Defined) -> dict[str, Any]:
+    """The globals that its definitions read, and the counts in the modules that they draw on."""
+    definitions = [line for line in defined.script.needed(defined.name) if line.defines]
+    scope = defined.scope
+    read = {name: scope[name] for line in definitions for name in line.reads if name in scope}
+    counts: dict[str, Any] = {}
+    for variables in neighbour_scopes(read):
+        counts.update({name: value for name, value in variables.items() if type(value) is int})
+    return {**counts, **read}
+
+
+def _likely_methods(kind: type) -> list[str]:
+    bases = [base for base in kind.__mro__[:-1] if base.__name__ != "Module"]
+    own = [name for base in bases for name, v in vars(base).items() if hasattr(v, "__get__")]
+    public = [name for name in own if not (name.startswith("_") or names.HELPER.search(name))]
+    return [
+        *(name for name in METHODS if name in own),
+        *get_close_matches("forward", public),
+        *filter(names.MULTI_HEAD.search, public),
+        *filter(names.ATTENTION.search, reversed(public)),
+        *(name for name in reversed(public) if "softmax" not in name),
+    ]
+
+
+def _parameters(function: Any, site: Site) -> list[Parameter]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (ValueError, TypeError, RuntimeError):
+        reason = Message("it is compiled or scripted, so it has no parameters; give the plain code")
+        raise Declined(reason) from None
+    return [Parameter(site, p.name, p.default) for p in parameters if p.kind not in VARIADIC]

@@ -1,0 +1,39 @@
+"""Letting a file that lies within a package import from it, as when it is run from its project."""
+
+from __future__ import annotations
+
+import re
+import sys
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec, module_from_spec
+
+from .text import Source
+
+PACKAGE = "submission_package"  # stands for the folders around a file that imports relatively
+
+
+def reach_own_package(source: Source) -> None:
+    """Let a file in src/layers import from `src.layers`."""
+    if str(source.path.parent) not in sys.path:  # it may not import its neighbours
+        return
+    imported = re.findall(r"(?m)^\s*(?:from|import)\s+(\w+)\.", source.text)
+    for folder in source.path.parents:
+        if folder.name in imported and not getattr(find_spec(folder.name), "origin", None):
+            sys.path.append(str(folder.parent))
+
+
+def package_around(source: Source) -> str | None:
+    """The name of a stand-in for the file's package, if it imports relatively. No __init__ runs."""
+    levels = [len(dots) for dots in re.findall(r"(?m)^\s*from\s+(\.+)", source.text)]
+    if not levels or str(source.path.parent) not in sys.path:
+        return None
+    folders, depth = list(source.path.parents), levels[0]
+    while depth < len(folders) and (folders[depth] / "__init__.py").exists():
+        depth += 1
+    name = ""
+    for folder in reversed(folders[: max(depth, *levels)]):
+        name = f"{name}.{folder.name.replace('.', '_')}" if name else PACKAGE
+        spec = ModuleSpec(name, None, is_package=True)
+        spec.submodule_search_locations = [str(folder)]
+        sys.modules[name] = module_from_spec(spec)
+    return name
