@@ -28,6 +28,7 @@ CALL_GUESSES: list[Supply] = [
     NONE,
 ]
 COUNT_GUESSES: list[Supply] = [DEFAULT, Role.HEADS, Role.WIDTH, Role.HEAD_WIDTH]
+LONG_CONTEXT = 1024  # no tile is this long, and a mask of this side is slow to build for each call
 
 
 def signature_of(target: Target) -> Signature:
@@ -150,7 +151,7 @@ def _for_optional(parameter: Parameter, supplies: Sequence[Supply], found: Signa
         is_needed = is_width or first is Role.HEADS or isinstance(first, Weight)
         return Choices(supplies) if is_needed else LEFT_ALONE
     if parameter.is_named("blocksize"):  # its own value serves, as a context's length or a tile's
-        return LEFT_ALONE
+        return Choices([*supplies, DEFAULT]) if parameter.default >= LONG_CONTEXT else LEFT_ALONE
     if parameter.site is Site.CALL and parameter.is_named(names.VAGUE) and first is not Role.HEADS:
         return Choices([DEFAULT, *supplies])
     return Choices(supplies)

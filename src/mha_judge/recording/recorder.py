@@ -16,12 +16,13 @@ import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from math import prod
 from types import FrameType
 from typing import Any
 
 import numpy as np
 
-from ..arrays import TORCH, numbers_of
+from ..arrays import NUMPY, TORCH, numbers_of
 from ..arrays.slots import slots
 from ..attention.problem import Array
 from ..overlay import untraced
@@ -110,7 +111,8 @@ class Recorder:
             self._keep(slot.value)
 
     def _keep(self, value: Any) -> bool:
-        if (numbers := numbers_of(value)) is None:
+        start = value.reshape(-1)[: MOST_NUMBERS + 1] if _is_large(value) else value
+        if (numbers := numbers_of(start)) is None:
             return False
         self.arrays[key := _identity(numbers)] = numbers
         if TORCH.is_weight(value):
@@ -136,7 +138,8 @@ class Recorder:
             pass
         step.index, step.value = len(self.steps), value
         # To copy all of A for each A[i][j] would take most of the time.
-        if not (type(value) is list and type(self.code.parents[node]) is ast.Subscript):
+        is_indexed = type(value) is list and type(self.code.parents[node]) is ast.Subscript
+        if not (is_indexed or _is_large(value)):
             numbers = numbers_of(value)
             step.numbers = numbers if numbers is not None and numbers.size <= MOST_NUMBERS else None
         self.steps.append(step)
@@ -147,6 +150,11 @@ class Recorder:
 
     def operands(self, step: Step) -> list[Step]:
         return [inner for inner in self.parts(step) if inner.outer is step]
+
+
+def _is_large(value: Any) -> bool:
+    is_array = NUMPY.owns(value) or TORCH.owns(value)
+    return is_array and prod(value.shape) > MOST_NUMBERS
 
 
 def _identity(numbers: Array) -> object:

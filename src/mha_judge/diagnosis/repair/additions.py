@@ -40,11 +40,20 @@ def _to_a_scalar(editor: Editor, node: ast.AST) -> Rewrites:
             yield 2, grouped(f"{own} if self.training else 0.0")
         return
     yield from ((2, grouped(f"{own} {sign} 1")) for sign in "+-")
+    if _is_under_a_root(editor, node):  # the model's width for a head's is the commonest slip
+        yield from ((1.1, grouped(f"{own} // {other}")) for other in editor.ints)
     for sign, other in product(("//", "*", "+", "-"), editor.ints):
         yield 2.3, grouped(f"{own} {sign} {other}")
     for index, width in combinations(editor.ints, 2):
         yield 4, grouped(f"{own} + {index} * {width}")
     yield from ((3.5, grouped(f"{own} {sign} 3")) for sign in ("*", "//"))  # Q, K and V in one
+
+
+def _is_under_a_root(editor: Editor, node: ast.AST) -> bool:
+    outer = editor.code.parents[node]
+    if isinstance(outer, ast.Call):
+        return editor.text(outer.func).endswith("sqrt")
+    return isinstance(outer, ast.BinOp) and isinstance(outer.op, ast.Pow) and outer.left is node
 
 
 def _to_an_array(editor: Editor, node: ast.AST) -> Rewrites:
