@@ -16,6 +16,7 @@ from . import kit
 from .attention.answer import Tolerance
 from .calling.form import ARGUMENTS_OF, Form
 from .calling.loading import is_submission
+from .calling.properties import Property
 from .calling.streams import ARRAYS, InputFormat
 from .cases.case import FORM_GROUP, Case
 from .cases.reading import load_cases
@@ -29,12 +30,12 @@ from .report.verdicts import Report
 from .run.opening import open_runner
 from .run.outcome import BaseRunner, Limits, Submission, Verdict
 from .run.supervisor import WorkerProcess
-from .run.verdicts import Result, judge, smallest_failure
+from .run.verdicts import Checked, Result, judge, overall, run_checks, smallest_failure
 from .variants import VARIANTS, causal, mask
 from .variants.variant import Task
 
 File = Union[str, "os.PathLike[str]"]
-FEATURE_NAMES = [*ARGUMENTS_OF, *(variant.name for variant in VARIANTS)]
+FEATURE_NAMES = [*ARGUMENTS_OF, *(variant.name for variant in VARIANTS), "gradients"]
 # A live run borrows settings of the whole process, such as PyTorch's default type.
 _ONE_LIVE_RUN = threading.RLock()
 
@@ -46,6 +47,7 @@ def check(
     causal: bool = False,
     require: str | Sequence[str] = (),
     mask_shape: str | None = None,
+    mask_hides: str | None = None,
     decimals: int | None = None,
     run: str | None = None,
     input_format: str | None = None,
@@ -94,6 +96,7 @@ class Options:
     causal: bool = False
     require: Sequence[str] = ()
     mask_shape: str | None = None
+    mask_hides: str | None = None
     decimals: int | None = None
     run: str | None = None
     input_format: str | None = None
@@ -133,15 +136,14 @@ class Options:
 
     @property
     def task(self) -> Task:
-        for name in set(self.require) - set(FEATURE_NAMES):
-            raise UsageError(
-                "--require: the judge tests no feature {name!r}; it tests {known}",
-                name=name,
-                known=Joined(FEATURE_NAMES),
-            )
         always = (causal.ALWAYS,) if self.causal else ()
         axes = () if self.mask_shape is None else mask.parse_shape(str(self.mask_shape))
-        return Task(always, tuple(dict.fromkeys(self.require)), axes)
+        hides = "" if self.mask_hides is None else str(self.mask_hides).lower()
+        if hides not in ("", *mask.HIDES):
+            choices = Joined(mask.HIDES)
+            raise UsageError("{name} must be one of {choices}", name="mask_hides", choices=choices)
+        features, limits = _required(self.require) if self.require else ((), ())
+        return Task(always, features, axes, hides, limits)
 
     def submission(self, target: Any, import_from: Sequence[Path] | None = None) -> Submission:
         if self.arrays not in ARRAYS:
@@ -161,21 +163,46 @@ class Options:
 
     def form_cases(self, form: Form) -> list[Case]:
         """The cases of its features. They come with a whole folder of cases, or when named."""
-        has_folder = not self.cases or any(map(os.path.isdir, self.cases))
-        if FORM_GROUP in self.group or (has_folder and not (self.case or self.group)):
-            return form.cases()
-        patterns = [name for name in self.case if name.startswith(f"{FORM_GROUP}/")]
-        cases = form.cases() if self.case else []
-        for pattern in patterns:
-            if cases and not any(fnmatchcase(case.name, pattern) for case in cases):
+        cases = form.cases() if self._takes_the_form or self.case else []
+        names = [*(case.name for case in cases), *(check.case for check in form.checks)]
+        for pattern in self.case:
+            is_of_form = pattern.startswith(f"{FORM_GROUP}/")
+            if is_of_form and names and not any(fnmatchcase(name, pattern) for name in names):
                 raise UsageError("no case of this submission matches {name}", name=pattern)
-        return [case for case in cases if any(fnmatchcase(case.name, p) for p in self.case)]
+        return [case for case in cases if self._chooses(case.name)]
+
+    def checks(self, form: Form) -> list[Property]:
+        return [check for check in form.checks if self._chooses(check.case)]
+
+    @property
+    def _takes_the_form(self) -> bool:
+        has_folder = not self.cases or any(map(os.path.isdir, self.cases))
+        return FORM_GROUP in self.group or (has_folder and not (self.case or self.group))
+
+    def _chooses(self, name: str) -> bool:
+        return self._takes_the_form or any(fnmatchcase(name, pattern) for pattern in self.case)
 
     def command(self, target: Path | None) -> str:
         """The line that judges the target again with these options."""
         plain = replace(self, fail_fast=False, fix=False, verbose=False, progress=False)
         flags = terminal.flags(vars(Options()), **vars(plain))
         return terminal.command(*filter(None, [target]), *flags)
+
+
+def _required(names: Sequence[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The features that it must have, and the limits that it must not."""
+    from .checks import CHECKS  # the statement's form starts faster without them
+
+    limits = {name: check.needs for name, check in CHECKS.items() if check.property.is_limit}
+    limits["gradients"] = "gradients"
+    for name in set(names) - {*FEATURE_NAMES, *limits}:
+        raise UsageError(
+            "--require: the judge tests no feature or limit {name!r}; it tests {known}",
+            name=name,
+            known=Joined(dict.fromkeys([*FEATURE_NAMES, *limits])),
+        )
+    features = filter(None, (limits.get(name, name) for name in names))
+    return tuple(dict.fromkeys(features)), tuple(name for name in names if name in limits)
 
 
 def _target(submission: Any) -> Any:
@@ -212,7 +239,12 @@ def report_on(
             if options.fail_fast and result.verdict is not Verdict.AC:
                 break
         form, findings = runner.load().form, list[Finding]()
-        judgement = Judgement(form, results, findings, len(cases), submission.task.required)
+        checked = _checked(runner, options, results, submission.task)
+        of_checks = [result for _, _, result in checked if result]
+        if not (results or of_checks):
+            raise UsageError("none of the chosen cases applies to this submission")
+        results, total = results + of_checks, len(cases) + len(of_checks)
+        judgement = Judgement(form, results, findings, total, submission.task, checked)
         on_verdict(judgement)
         if form and any(result.verdict.is_wrong for result in results):
             from .diagnosis.diagnose import diagnose  # an accepted run need not load it
@@ -220,10 +252,9 @@ def report_on(
             findings = diagnose(submission, options.limits, results, fix=options.fix, runner=runner)
     rerun = ""
     if not submission.is_live and (failure := smallest_failure(results)):
-        is_one_of_many = len(cases) > 1 or options.case or options.group
-        if is_one_of_many and not any(
-            found.stage == "state" for found in findings
-        ):  # or it would pass
+        is_one_of_many = total > 1 or options.case or options.group
+        passes_alone = not failure.case.is_check and any(f.stage == "state" for f in findings)
+        if is_one_of_many and not passes_alone:
             options = replace(options, case=[failure.case.name], group=[])
         rerun = options.command(submission.target)
     return Report.of(replace(judgement, findings=findings), rerun, options.verbose)
@@ -241,6 +272,14 @@ def _cases(runner: BaseRunner, options: Options, stored: Sequence[Case]) -> list
     chosen += options.form_cases(runner.form)
     if not chosen and runner.load().verdict is not Verdict.AC:  # any case will carry that
         return Options(group=["sample"]).stored_cases()
-    if not chosen:
-        raise UsageError("none of the chosen cases applies to this submission")
     return chosen
+
+
+def _checked(
+    runner: BaseRunner, options: Options, results: Sequence[Result], task: Task
+) -> list[Checked]:
+    """What the checks find. They come last, and only for code whose answers are right."""
+    failed = overall(results)
+    if failed.is_wrong or failed is Verdict.CE or (options.fail_fast and failed is not Verdict.AC):
+        return []
+    return list(run_checks(runner, options.checks(runner.form), task.forbidden_limits))

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import dis
 import inspect
+import textwrap
 import traceback
 from functools import cached_property
 from types import TracebackType
 from typing import Any, NamedTuple
 
 from .arrays import TORCH
-from .origins import is_users
+from .origins import Line, is_users
 
 READS_AN_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
 READS_A_GLOBAL = ("LOAD_GLOBAL", "LOAD_NAME")
 TESTS_TRUTH = ("IF_TRUE", "IF_FALSE", "TO_BOOL", "UNARY_NOT")  # parts of instructions' names
+BRIEF = 120  # characters
 
 
 class Frame(NamedTuple):
@@ -42,6 +44,16 @@ class Crash:
     @property
     def text(self) -> str:
         return f"{type(self.error).__name__}: {self.error}"
+
+    @property
+    def brief(self) -> str:
+        return textwrap.shorten(self.text, BRIEF, placeholder="…")
+
+    @property
+    def place(self) -> Line | None:
+        """The last of the user's own lines on the way to it."""
+        entry = self._last_own
+        return Line(entry.tb_frame.f_code.co_filename, entry.tb_lineno) if entry else None
 
     @property
     def frames(self) -> list[Frame]:

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 from .calling.form import ARGUMENTS_OF, Form
+from .calling.properties import Counts
 from .diagnosis.finding import Finding
 from .messages import Joined, Message, Text
 from .run.outcome import Verdict
-from .run.verdicts import Result, overall, smallest_failure
-from .variants.variant import Coverage
+from .run.verdicts import Checked, Result, overall, smallest_failure
+from .variants.variant import Coverage, Task
 
 
 class Tested(NamedTuple):
@@ -30,23 +31,33 @@ class Judgement:
     results: Sequence[Result]
     findings: Sequence[Finding]
     total: int  # of the cases, run or not
-    required: Sequence[str] = ()
+    task: Task = Task()
+    checked: Sequence[Checked] = ()
 
     @cached_property
     def tested(self) -> list[Tested]:
         is_called = self.form and overall(self.results) is not Verdict.CE
-        return list(tested(self.form, self.results)) if self.form and is_called else []
+        return (
+            _with_checks(tested(self.form, self.results), self) if self.form and is_called else []
+        )
 
     @cached_property
     def missing(self) -> list[str]:
         """The required features that it plainly lacks."""
-        return [name for name in self.required if self.form and self.form.has(name) is False]
+        if not (form := self.form):
+            return []
+        idle = {checked.check.feature for checked in self.checked if not checked.found}
+        lacking = idle - {*form.coverage, *form.doubted}
+        return [name for name in self.task.required if form.has(name) is False or name in lacking]
 
     @cached_property
     def unproved(self) -> list[str]:
         """The required features that it may have, but that no case tested."""
         shown = [*self.missing, *(feature.name for feature in self.tested)]
-        return [name for name in self.required if name not in shown]
+        unrun = {check.name for check in self.form.checks} if self.form else set()
+        unrun -= {checked.check.name for checked in self.checked}
+        limits = [name for name in self.task.forbidden_limits if name in unrun]
+        return list(dict.fromkeys([*(n for n in self.task.required if n not in shown), *limits]))
 
     @property
     def verdict(self) -> Verdict:
@@ -63,13 +74,30 @@ class Judgement:
         return bool(failure and not failure.outcome.declined)
 
     @property
-    def untested(self) -> list[str]:
-        """The parameters that no case varied."""
+    def untested(self) -> dict[str, Text]:
+        """The parameters that no case varied, and the calls that could not be made, with why."""
         if not self.form:
-            return []
+            return {}
         ran = {feature.name for feature in self.tested}
         left_out = [covered for name, covered in self.form.coverage.items() if name not in ran]
-        return [*self.form.untested, *(name for covered in left_out for name in covered.parameters)]
+        unvaried = {name: "" for covered in left_out for name in covered.parameters}
+        return {**self.form.untested, **unvaried, **self._found("unknown")}
+
+    @property
+    def limits(self) -> dict[str, Text]:
+        """Calls that it gets wrong, but that the usual task never makes."""
+        return self._found("limit")
+
+    def _found(self, counts: Counts) -> dict[str, Text]:
+        checked = self.checked
+        return {
+            c.check.name: c.found.sentence for c in checked if c.found and c.found.counts == counts
+        }
+
+    @property
+    def uses(self) -> list[str]:
+        """The ready-made attentions that it calls."""
+        return sorted({name for result in self.results for name in result.outcome.uses})
 
     @property
     def warnings(self) -> list[Text]:
@@ -95,8 +123,24 @@ class Judgement:
         return ""
 
 
-def tested(form: Form, results: Sequence[Result]) -> Iterator[Tested]:
+def _with_checks(by_cases: Iterable[Tested], judgement: Judgement) -> list[Tested]:
+    """The features, with those that checks have tested or found wrong."""
+    features = {feature.name: feature for feature in by_cases}
+    coverage = judgement.form.coverage if judgement.form else {}
+    for check, found, result in judgement.checked:
+        if not (check.feature and found and result):
+            continue
+        detail = coverage[check.feature].detail if check.feature in coverage else found.sentence
+        earlier = features.get(check.feature, Tested(check.feature, Verdict.AC, detail))
+        if earlier.verdict is Verdict.AC:
+            features[check.feature] = earlier._replace(verdict=result.verdict)
+    return list(features.values())
+
+
+def tested(form: Form, every: Sequence[Result]) -> Iterator[Tested]:
     """Each feature that some case used, with the verdict of the simplest cases that did."""
+    if not (results := [result for result in every if not result.case.is_check]):
+        return
     plain = _plainest(form, results)
     heads = sorted({result.problem.h for result in results})
     if heads[-1] > 1:

@@ -52,3 +52,7 @@ def reseed(seed: int = 0) -> None:
     """Make code that draws random numbers run the same way twice."""
     for library in LIBRARIES:
         library.seed(seed)
+
+
+def random_state() -> object:
+    return [library.random_state() for library in LIBRARIES]

@@ -34,6 +34,10 @@ class Library(ABC):
     def seed(self, seed: int) -> None: ...
 
     @abstractmethod
+    def random_state(self) -> object:
+        """A value that changes whenever a random number is drawn."""
+
+    @abstractmethod
     def borrow_state(self, undo: ExitStack) -> None:
         """Have `undo` put back what judging changes in the caller's process, such as its seed."""
 

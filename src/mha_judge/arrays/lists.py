@@ -29,5 +29,8 @@ class Lists(Library):
     def seed(self, seed: int) -> None:
         random.seed(seed)
 
+    def random_state(self) -> object:
+        return random.getstate()
+
     def borrow_state(self, undo: ExitStack) -> None:
         undo.callback(random.setstate, random.getstate())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 from contextlib import ExitStack
 from typing import Any
 
@@ -27,6 +28,9 @@ class NumPy(Library):
 
     def seed(self, seed: int) -> None:
         np.random.seed(seed)
+
+    def random_state(self) -> object:
+        return pickle.dumps(np.random.get_state())
 
     def borrow_state(self, undo: ExitStack) -> None:
         undo.callback(np.random.set_state, np.random.get_state())

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 import sys
 import traceback
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
@@ -18,7 +19,7 @@ from ..attention.problem import Array
 from ..messages import Message
 from .library import Library
 
-READY_MADE = ("scaled_dot_product_attention", "multi_head_attention_forward")
+KNOWN_AS = {"multi_head_attention_forward": "MultiheadAttention"}  # the layer that calls it
 # PyTorch has no class of error for a missing device, so only its words can tell.
 DEVICE = re.compile(r"(?i)\b(?:cuda|mps|xpu|npu|nvidia|meta tensor)\b")
 
@@ -30,6 +31,18 @@ class ReadyMadeCall:
     name: str
     is_causal: bool
     has_returned: bool = False
+
+
+def intercepting(operate: Callable[[Any, Any, Any], Any]) -> Any:
+    """A block in which `operate(function, args, keywords)` makes each call to PyTorch."""
+
+    class Mode(sys.modules["torch"].overrides.TorchFunctionMode):  # type: ignore[misc]
+        def __torch_function__(
+            self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+        ) -> Any:
+            return operate(function, args, kwargs or {})
+
+    return Mode()
 
 
 class PyTorch(Library):
@@ -75,8 +88,14 @@ class PyTorch(Library):
         """It keeps its identity, in case it is shared."""
         tensor.data = self.converted(numbers)
 
+    def nudge(self, tensor: Any, numbers: Array) -> None:
+        tensor.data = tensor.data + self.converted(numbers).to(tensor.dtype)
+
     def is_trained(self, value: Any) -> bool:
         return bool(getattr(value, "requires_grad", False))
+
+    def gradient_of(self, value: Any) -> Any:
+        return value.grad if self.owns(value) and value.is_leaf else None
 
     def is_weight(self, value: Any) -> bool:
         """Whether it is trained, and is no result of a computation."""
@@ -90,6 +109,9 @@ class PyTorch(Library):
     def seed(self, seed: int) -> None:
         if self.is_imported:
             self._torch.default_generator.manual_seed(seed)
+
+    def random_state(self) -> object:
+        return self._torch.get_rng_state().numpy().tobytes() if self.is_imported else None
 
     def borrow_state(self, undo: ExitStack) -> None:
         if not self.is_imported:
@@ -105,6 +127,7 @@ class PyTorch(Library):
         with ExitStack() as undo:
             undo.callback(torch.set_default_dtype, torch.get_default_dtype())
             torch.set_default_dtype(torch.float32 if float32 else torch.float64)
+            undo.enter_context(torch.inference_mode(False))  # a caller of check() may be in it
             undo.enter_context(torch.no_grad())
             if fused := getattr(torch.backends, "mha", None):  # its short cut skips checks
                 undo.callback(fused.set_fastpath_enabled, fused.get_fastpath_enabled())
@@ -112,28 +135,41 @@ class PyTorch(Library):
             yield
 
     @contextmanager
-    def ready_made_calls(self) -> Iterator[list[ReadyMadeCall]]:
+    def ready_made_calls(self, is_on: bool = True) -> Iterator[list[ReadyMadeCall]]:
         """A list that gets each call to a ready-made attention within the block."""
         calls: list[ReadyMadeCall] = []
-        if not self.is_imported:
-            yield calls
-            return
 
-        class Listener(self._torch.overrides.TorchFunctionMode):  # type: ignore[misc, name-defined]
-            def __torch_function__(
-                self, function: Any, types: Any, args: Any = (), kwargs: Any = None
-            ) -> Any:
-                keywords = kwargs or {}
-                if getattr(function, "__name__", "") not in READY_MADE:
-                    return function(*args, **keywords)
-                is_causal = keywords.get("is_causal", any(arg is True for arg in args[5:6]))
-                calls.append(call := ReadyMadeCall(function.__name__, bool(is_causal)))
-                result = function(*args, **keywords)
-                call.has_returned = True
-                return result
+        def listen(function: Any, args: Any, keywords: Any) -> Any:
+            if "attention" not in (name := getattr(function, "__name__", "")):
+                return function(*args, **keywords)
+            is_causal = keywords.get("is_causal", any(arg is True for arg in args[5:6]))
+            calls.append(call := ReadyMadeCall(KNOWN_AS.get(name, name), bool(is_causal)))
+            result = function(*args, **keywords)
+            call.has_returned = True
+            return result
 
-        with Listener():
+        with intercepting(listen) if is_on and self.is_imported else nullcontext():
             yield calls
+
+    # ---- Functions with a backward pass of their own
+
+    def is_function_class(self, thing: Any) -> bool:
+        is_class = isinstance(thing, type) and self.is_imported
+        return is_class and issubclass(thing, self._torch.autograd.Function)
+
+    def applied(self, kind: Any) -> Callable[..., Any]:
+        """A plain function that calls it through `apply`, which takes no keywords or defaults."""
+        signature = inspect.signature(kind.forward)
+        if "setup_context" not in vars(kind):  # or else its forward has no `ctx`
+            signature = signature.replace(parameters=list(signature.parameters.values())[1:])
+
+        def apply(*args: Any, **keywords: Any) -> Any:
+            bound = signature.bind(*args, **keywords)
+            bound.apply_defaults()
+            return kind.apply(*bound.args)
+
+        apply.__signature__ = signature  # type: ignore[attr-defined]
+        return apply
 
     # ---- Modules
 
@@ -158,6 +194,10 @@ class PyTorch(Library):
     def parts(self, thing: Any) -> list[Any]:
         """The thing itself and, for a module, all the modules within it."""
         return list(thing.modules()) if self.is_set_up(thing) else [thing]
+
+    def named_parts(self, thing: Any) -> dict[str, Any]:
+        """The modules within a module, by their paths."""
+        return dict(thing.named_modules(remove_duplicate=False)) if self.is_set_up(thing) else {}
 
     def members(self, module: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
         """A module's parameters, inner modules and buffers, which are no plain attributes."""

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
+from math import prod
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ import numpy as np
 
 from .. import kit
 from ..messages import Message, UsageError
-from . import forward
+from . import backward, forward
 from .problem import Array, Problem
 
 MARGIN = 16  # a problem can be judged when this many error bounds fit in the tolerance
@@ -49,6 +50,7 @@ class Key:
     tolerance: Tolerance
     reference_seconds: float | None = None
     is_coarse: bool = False  # it rests on tables in float32, so wider errors are no surprise
+    parts: Sequence[tuple[str, tuple[int, ...]]] = ()  # the gradients in its one row, if it has any
 
     def _tolerated(self) -> Array:
         return np.maximum(self.tolerance.absolute, self.tolerance.relative * np.abs(self.want))
@@ -79,13 +81,20 @@ class Key:
         return Message(
             "{cell} is {got}, expected {want} "
             "(allowed error {allowed:.2g}; cells wrong: {wrong} of {cells})",
-            cell=f"O[{i}][{j}]",
+            cell=self._name_of(i, j),
             got=_format(value, decimals) if np.isfinite(value) else odd,
             want=_format(self.want[i, j], decimals),
             allowed=allowed,
             wrong=int(wrong.sum()),
             cells=wrong.size,
         )
+
+    def _name_of(self, i: int, j: int) -> str:
+        for name, shape in self.parts:
+            if j < prod(shape):
+                return f"d{name}" + "".join(f"[{n}]" for n in np.unravel_index(j, shape))
+            j -= prod(shape)
+        return f"O[{i}][{j}]"
 
 
 def _format(value: float, decimals: int) -> str:
@@ -94,10 +103,15 @@ def _format(value: float, decimals: int) -> str:
 
 def model_key(problem: Problem, tolerance: Tolerance = DEFAULT_TOLERANCE) -> Key:
     """The key from the judge's own forward pass."""
-    _, want, bound = solve(problem)
+    if feature := backward.backward_of(problem):
+        want, shapes = backward.answer_to(problem), backward.shapes(problem)
+        bound = np.full(want.shape, backward.rounding_error(problem, want))
+        parts = [(name, shapes[name]) for name in feature.gives]
+    else:
+        (_, want, bound), parts = solve(problem), []
     if not (np.isfinite(want).all() and np.isfinite(bound).all()):
         raise UsageError("the input's numbers are so large that float64 overflows")
-    return Key(want, bound, tolerance, is_coarse=problem.precision > 0)
+    return Key(want, bound, tolerance, is_coarse=problem.precision > 0, parts=parts)
 
 
 def best_key(problem: Problem, tolerance: Tolerance = DEFAULT_TOLERANCE) -> Key:

@@ -15,9 +15,10 @@ Change = Callable[[Array], Array]
 
 # The words in which every hint says where it is: first those of the steps, in order.
 StepStage = Literal["projection", "split", "scores", "softmax", "weighting", "merge", "output"]
-Stage = Literal[StepStage, "precision", "shape", "state", "unknown"]
+OtherStage = Literal["backward", "training", "precision", "shape", "state", "unknown"]
+Stage = Literal[StepStage, OtherStage]
 STEP_STAGES: tuple[Stage, ...] = get_args(StepStage)
-STAGES: tuple[Stage, ...] = (*STEP_STAGES, "precision", "shape", "state", "unknown")
+STAGES: tuple[Stage, ...] = (*STEP_STAGES, *get_args(OtherStage))
 
 
 class Tile(NamedTuple):
@@ -89,6 +90,7 @@ class Steps(NamedTuple):
     project: Callable[[Problem], QKV] = project
     split: Callable[[Array, int], Array] = split
     turn: Callable[[QKV, Problem], QKV] = turn
+    turn_back: Callable[[QKV, Problem], QKV] = turn  # for their gradients
     compare: Callable[[Array, Array], Array] = compare
     scale: Callable[[Array, Problem], Array] = scale
     bias: Callable[[Array, Problem, Tile], Array] = bias

@@ -35,6 +35,9 @@ class Feature:
     needs_sharp: ClassVar[bool] = False  # its faults may show only on large scores
     has_tables: ClassVar[bool] = False  # right code holds numbers that follow from no argument
     is_traceable: ClassVar[bool] = True  # right code holds only numbers that the trace knows
+    is_costly: ClassVar[bool] = (
+        False  # its answer holds all the scores, so it needs a small problem
+    )
 
     def sources(self, problem: Problem) -> tuple[Array, Array] | None:
         """The tokens that K and V are made from, if they are not X."""
@@ -90,7 +93,7 @@ class Problem(NamedTuple):
     float32: bool = False  # the submission computes in float32, and may
     neighbour: int = 0  # above 0 for the sequences that only fill a batch
     span: slice = slice(0, None)  # the tokens that this call is given, where there are several
-    is_training: bool = False  # no such call is judged; it shows whether a repair keeps dropout
+    is_training: bool = False  # such a call has no answer key; it is for the checks
 
     @property
     def T(self) -> int:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ..arrays.library import Library
-from ..attention import forward
+from ..attention import backward, forward
 from ..attention.problem import Array, Problem
 from ..source import names
 from ..source.names import INPUTS, Role, Weight
@@ -59,15 +59,54 @@ class Arguments:
         if isinstance(supply, Weight):
             return self.library.converted(self._weight(supply))
         if supply in INPUTS:
-            is_x_again = self.problem.is_self_attention and not self.is_projected
-            if supply in MADE_FOR and is_x_again and not parameter.required:
+            if not self.is_passed(parameter, supply):
                 return OMITTED
             return self.library.converted(self._tokens(MADE_FOR.get(supply, "Q")))
         if supply is Role.OUT:
             return self.library.converted(np.zeros(self.output_shape))
         if supply is Role.CONFIG:
             return Settings(self._setting)
-        return self._size(supply)
+        return self.of_role(supply)
+
+    def is_passed(self, parameter: Parameter, supply: Supply) -> bool:
+        """False for optional keys or values that would be the tokens again."""
+        is_x_again = self.problem.is_self_attention and not self.is_projected
+        return not (supply in MADE_FOR and is_x_again and not parameter.required)
+
+    def of_role(self, role: Role) -> Any:
+        """A size, or an array for a backward pass."""
+        if role in names.SIZES:
+            return self._size(role)
+        if role is Role.GRADIENT:
+            return self.library.converted(self.upstream)
+        values = [forward.evaluate(sequence) for sequence in self._batch]
+        if role is Role.RESULT:
+            return self.library.converted(self._laid_out([t.O for t in values], self.output_layout))
+        rows = np.stack([t.weights for t in values])  # (B, h, T, T)
+        if role is Role.LOG_SUM_EXP:
+            rows = np.logaddexp.reduce(np.stack([t.masked for t in values]), axis=-1)
+        if (
+            "h" not in self.layout
+            and self.problem.h == 1
+            and Role.HEADS not in self.supplies.values()
+        ):
+            rows = rows[:, 0]
+        return self.library.converted(rows if "B" in self.layout else rows[0])
+
+    @property
+    def upstream(self) -> Array:
+        return self._laid_out(list(map(backward.upstream, self._batch)), self.output_layout)
+
+    def of_one_sequence(self, M: Array) -> Array:
+        """Rows for the problem's own tokens, laid out among zeros for the rest of the batch."""
+        return self._laid_out(
+            [M * (not sequence.neighbour) for sequence in self._batch], self.layout
+        )
+
+    def _laid_out(self, sequences: Sequence[Array] | Array, layout: str) -> Array:
+        batch = np.stack(list(sequences))
+        by_head = batch.reshape(*batch.shape[:2], -1, self.problem.d_k)
+        return laid_out(by_head, "bthk", LAYOUTS[layout])
 
     def for_helper(self, name: str) -> Any:
         """A size for a cache or a rotation, which is made for the keys' heads."""
@@ -129,7 +168,7 @@ class Arguments:
         batch = np.stack([made(sequence)["QKV".index(part)][p.span] for sequence in self._batch])
         if self.is_projected:
             batch = p.narrowed(part, batch)
-        return laid_out(batch.reshape(*batch.shape[:2], -1, p.d_k), "bthk", LAYOUTS[self.layout])
+        return self._laid_out(batch, self.layout)
 
     def _in_own_kind(self, value: Any) -> Any:
         if type(value) is tuple:

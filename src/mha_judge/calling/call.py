@@ -41,6 +41,18 @@ class Called(NamedTuple):
     arguments: Any = None  # as the call left them
 
 
+class Ready(NamedTuple):
+    """A call that is about to be made."""
+
+    problem: Problem
+    built: Any
+    arguments: Any
+    run: Callable[[], Any]
+
+
+Driver = Callable[[Ready], Any]
+
+
 class Binding:
     """The statement's way: `class Solution`, with nested lists. Other forms override the steps."""
 
@@ -74,10 +86,12 @@ def call(
     problem: Problem,
     around_all: Context = NOTHING,
     around_call: Context = NOTHING,
+    driver: Driver | None = None,
 ) -> Called:
     """What one call came to. An error of the submission's is returned, and the judge's is raised.
 
-    `around_all` holds while any of the submission's code runs, and `around_call` for the call.
+    `around_all` holds while any of the submission's code runs, and `around_call` for the call. A
+    `driver` makes the call itself, so that it can do more with the same layer.
     """
     with binding.setting(scope, problem):
         with untraced():
@@ -89,6 +103,8 @@ def call(
                 return Called(crash=crash)
             with untraced():
                 function = binding.bind(built, problem, arguments)
+            if driver:
+                function = partial(driver, Ready(problem, built, arguments, function))
             try:
                 with around_call:
                     result = function()

@@ -17,16 +17,23 @@ import numpy as np
 from ..arrays import LISTS, TORCH, numbers_of, numbers_returned, shape_of
 from ..arrays.library import Library
 from ..attention import forward
+from ..attention.backward import Backward
 from ..attention.problem import NAMES, Problem
+from ..attention.recipes import ORDINARY
 from ..messages import Message, Text
+from ..overlay import untraced
 from ..source.names import Role, Weight
 from ..source.neighbours import neighbour_scopes
+from ..variants.backward import Passed
 from ..variants.parameters import OMITTED, Built, Parameter, Site, Supplier, Suppliers
+from ..variants.switches import OtherLayout
+from . import gradients
 from .arguments import Arguments
+from .backward import BackwardPass, Forward
 from .call import Answer, Binding, read_matrix
 from .form import Form
-from .layouts import BATCH_FIRST, LAYOUTS, WeightLayout
-from .supplies import Supplies, are_the_statements
+from .layouts import BATCH_FIRST, LAYOUTS, OTHER_ORDER, WeightLayout
+from .supplies import Supplies, are_the_statements, is_differentiable
 from .wiring import Wiring
 
 RESET = "(?:reset|clear|empty)_?(?:kv_?)?(?:cache)?"
@@ -64,6 +71,7 @@ class Convention(Binding):
     wiring: Wiring = field(default_factory=Wiring)
     output_at: Any = None  # the place of O within a tuple or a dict
     form: Form = field(default_factory=Form)
+    backward: BackwardPass | None = None
 
     def supplying(self, suppliers: Suppliers) -> Convention:
         return replace(self, supplies={**self.supplies, **suppliers})
@@ -117,6 +125,10 @@ class Convention(Binding):
     def is_statements(self) -> bool:
         return are_the_statements(self.supplies)
 
+    @property
+    def input_gradients(self) -> tuple[str, ...]:
+        return tuple(gradients.inputs_of(self._for(ORDINARY)))
+
     # ---- The steps of a call
 
     @contextmanager
@@ -139,7 +151,7 @@ class Convention(Binding):
     def build(self, entry: Any, problem: Problem, arguments: Given) -> Any:
         """The function, or an instance of its own."""
         if self.origin is Origin.FUNCTION:
-            return entry
+            return TORCH.applied(entry) if TORCH.is_function_class(entry) else entry
         if self.origin is Origin.CLASS:
             made = self._made(Site.CONSTRUCTOR, arguments, problem)
             instance = _bound(entry, Site.CONSTRUCTOR, made)()
@@ -153,6 +165,22 @@ class Convention(Binding):
         return instance
 
     def bind(self, built: Any, problem: Problem, arguments: Given) -> Callable[[], Any]:
+        function = self._forward(built, problem, arguments)
+        if not (self.backward and problem.has(Backward)):
+            return function
+        return partial(self._and_backward, self.backward, built, function, problem, arguments)
+
+    def _and_backward(
+        self, backward: BackwardPass, built: Any, run: Any, problem: Problem, arguments: Given
+    ) -> Passed:
+        given = {parameter.name: value for parameter, value in arguments.items()}
+        arrays = {p.name: given[p.name] for p in arguments if is_differentiable(self.supplies[p])}
+        call = Forward(built, run, given, arrays, partial(self.output_in, problem=problem))
+        left = backward.after(call, self._for(problem))
+        with untraced():
+            return gradients.passed(left, built, self._for(problem), self.wiring)
+
+    def _forward(self, built: Any, problem: Problem, arguments: Given) -> Callable[[], Any]:
         has_output_layer = self.wiring.load(built, problem)
         if calls := [(call, self.arguments(call)) for call in problem.calls()]:
             return lambda: Results(self._in_turn(built, calls))
@@ -166,9 +194,11 @@ class Convention(Binding):
         return function
 
     def answer(self, result: Any, problem: Problem) -> Answer:
+        if isinstance(result, Passed):
+            return gradients.answer_of(result, problem)
         if isinstance(result, Results):
             return _stacked(list(map(self.answer, result, problem.calls()[-len(result) :])))
-        result, arguments = self._output_in(result, problem), self._for(problem)
+        result, arguments = self.output_in(result, problem), self._for(problem)
         rows = problem.X[problem.span].shape
         if not (shape := shape_of(result)):  # no array at all: that has words of its own
             return read_matrix(result, *rows)
@@ -198,8 +228,8 @@ class Convention(Binding):
         return None
 
     def _for(self, problem: Problem) -> Arguments:
-        output_layout = BATCH_FIRST if self.merges else self.layout
-        layouts = self.layout, output_layout, self.weights
+        layout = OTHER_ORDER[self.layout] if problem.has(OtherLayout) else self.layout
+        layouts = layout, BATCH_FIRST if self.merges else layout, self.weights
         return Arguments(problem, self.supplies, self.library, *layouts, self.is_projected)
 
     def _function(self, built: Any) -> Any:
@@ -233,7 +263,7 @@ class Convention(Binding):
                 made[parameter] = value.kind(**sizes)
         return made
 
-    def _output_in(self, result: Any, problem: Problem) -> Any:
+    def output_in(self, result: Any, problem: Problem) -> Any:
         is_known = self.output_at is not None and isinstance(result, (tuple, list, dict))
         place = self.output_at if is_known else self.place_of_output(result, problem)
         if place is None:
@@ -241,7 +271,7 @@ class Convention(Binding):
         return result[place]
 
     def _with_output_layer(self, result: Any, problem: Problem) -> Any:
-        H = numbers_of(self._output_in(result, problem))
+        H = numbers_of(self.output_in(result, problem))
         return result if H is None else forward.output(H, forward.read(problem))
 
 

@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..attention.forward import largest_score
-from ..attention.problem import BIASES, NAMES, WEIGHTS, Feature, Problem, Shape, terms
-from ..attention.recipes import random_problem, resized
+from ..attention.problem import BATCH, BIASES, NAMES, WEIGHTS, Feature, Problem, Shape, terms
+from ..attention.recipes import designed, random_problem, resized
 from ..cases.case import FORM_GROUP, Case
 from ..messages import Joined, Message, Text
 from ..variants import FEATURES, VARIANTS
 from ..variants.variant import Coverage, Task
+from .properties import Property
 
 MASKED_REACH = 1000.0  # hiding with -1e4 is customary, and works only on scores within this
 SHARP_REACH = 300.0  # past what a timid mask value hides, yet no weight underflows
@@ -24,6 +25,9 @@ MOST_REMADE = 5000  # numbers in X, of a case whose sizes a feature must change
 USUAL_SHAPE = 6, 15, 3  # T, d_model, h and d_k all differ
 # Shapes at which code may take another branch, or lose an axis.
 TWINS = {"one_head": (6, 4, 1), "one_token": (1, 6, 2), "long": (70, 8, 2)}
+AS_MANY_HEADS_AS_SEQUENCES = 5, 3 * BATCH, BATCH  # so that a mask on the wrong axis raises no error
+# The last key's score is so far above the others that hiding it after exp leaves only zeros.
+HIDDEN_PEAK = designed([1] * 5, [-450, -451, -449, -450, 450], [1, -2, 3, 0.5, 2])
 # The statement's own features, by their names in reports and for --require.
 ARGUMENTS_OF = {"heads": ["h"], "projections": WEIGHTS[:3], "biases": BIASES, "output": ["W_O"]}
 STATEMENT = Message("class Solution, as in the statement")
@@ -49,10 +53,13 @@ class Form:
     always: tuple[Feature, ...] = ()  # every problem has these
     coverage: Mapping[str, Coverage] = field(default_factory=dict)  # by variant
     combinations: Sequence[tuple[Feature, ...]] = ()  # of features, each of which gets a case
-    untested: Sequence[str] = ()  # parameters that are never varied
+    checks: Sequence[Property] = ()
+    untested: Mapping[str, Text] = field(
+        default_factory=dict
+    )  # such as parameters; with any reason
     doubted: Sequence[str] = ()  # variants that it seems to have, but that cannot be tested
     terms: Mapping[str, Text] = field(default_factory=terms)  # its own words, for hints
-    notes: Sequence[Text] = ()  # what a reader of its verdict should know
+    notes: Sequence[Text] = ()  # warnings, which are never about its behaviour
 
     @classmethod
     def plain(cls, task: Task, called: Text = "", facts: Sequence[Text] = (), **more: Any) -> Form:
@@ -87,7 +94,10 @@ class Form:
         """Whether it has the feature of this name. None if it may, but that cannot be tested."""
         if name in ARGUMENTS_OF:
             return any(argument in self.arguments for argument in ARGUMENTS_OF[name])
-        return None if name in self.doubted else name in self.coverage
+        if name in self.coverage:
+            return True
+        is_checked = any(name == check.feature for check in self.checks)
+        return None if name in self.doubted or is_checked else False
 
     @property
     def fitting(self) -> object:
@@ -104,7 +114,8 @@ class Form:
             return False
         problem = self._with_own_features(problem)
         is_remade = not self.sizes and self._sizes_for(problem) != (problem.d_model, problem.h)
-        if is_remade and problem.X.size > MOST_REMADE:
+        is_costly = any(feature.is_costly for feature in problem.features)
+        if (is_remade or is_costly) and problem.X.size > MOST_REMADE:
             return False
         visible = problem.visible() if asked else None
         return visible is None or bool(visible.any(axis=1).all())
@@ -178,6 +189,9 @@ def _cases(features: tuple[Feature, ...]) -> list[Case]:
         if features[0].needs_sharp or plain.visible() is not None:
             gain = (SHARP_REACH / largest_score(plain.but(features=()))) ** 0.5
             problems[f"{name}_sharp"] = plain.but(X=gain * plain.X)
+        if plain.visible() is not None and not plain.calls():
+            problems[f"{name}_square"] = drawn(AS_MANY_HEADS_AS_SEQUENCES)
+            problems[f"{name}_hidden_peak"] = HIDDEN_PEAK.adding(*features)
     about = Message("It is called {how}.", how=phrase(features))
     return [Case(f"{FORM_GROUP}/{n}", Path(n), problem, about) for n, problem in problems.items()]
 

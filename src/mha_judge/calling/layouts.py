@@ -21,6 +21,7 @@ LAYOUTS = {
     "(B, d_model, T)": "b hk t",
     IMAGE: "b hk t 1",
 }
+OTHER_ORDER = {BATCH_FIRST: SEQUENCE_FIRST, SEQUENCE_FIRST: BATCH_FIRST}  # for `batch_first`
 
 
 class WeightLayout(NamedTuple):

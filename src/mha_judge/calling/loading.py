@@ -6,7 +6,7 @@ import ast
 import inspect
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -28,6 +28,7 @@ from ..source.statement import IMPORTS, Statement
 from ..source.text import NotLoaded, Source
 from ..variants import VARIANTS
 from .call import NOTHING, Binding, Called, Context, call
+from .properties import Found
 
 
 class Crashed(Exception):
@@ -54,10 +55,11 @@ class Loaded:
     scope: dict[str, Any]
     binding: Binding
     advice: Text = ""  # to go with any crash
+    check: Callable[[str], Found | None] = lambda name: None  # runs one of its form's checks
 
     @classmethod
-    def of(cls, defined: Defined, binding: Binding, advice: Text = "") -> Loaded:
-        return cls(defined.script, defined.name, defined.entry, defined.scope, binding, advice)
+    def of(cls, defined: Defined, binding: Binding, **more: Any) -> Loaded:
+        return cls(defined.script, defined.name, defined.entry, defined.scope, binding, **more)
 
     def call(
         self, problem: Problem, around_all: Context = NOTHING, around_call: Context = NOTHING

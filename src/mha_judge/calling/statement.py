@@ -26,10 +26,10 @@ def as_statement(defined: Defined, task: Task) -> Loaded:
     extras = list(parameters.values())[len(NAMES) :]
     binding.form = replace(
         Form.plain(task, is_statements=True),
-        untested=[extra.name for extra in extras if extra.default is not extra.empty],
+        untested={extra.name: "" for extra in extras if extra.default is not extra.empty},
         notes=defined.script.notes(),
     )
-    return Loaded.of(defined, binding, _advice_on_order(list(parameters)))
+    return Loaded.of(defined, binding, advice=_advice_on_order(list(parameters)))
 
 
 def _parameters_of_method(instance: Any) -> dict[str, inspect.Parameter]:

@@ -11,7 +11,7 @@ from ..attention.problem import NAMES
 from ..source import names
 from ..source.names import INPUTS, SIZES, Part, Role, Weight
 from ..variants import VARIANTS
-from ..variants.parameters import DEFAULT, Declared, Fixed, Parameter, Supplier
+from ..variants.parameters import DEFAULT, Declared, Fixed, Parameter, Site, Supplier
 from ..variants.variant import Variant
 
 Supply = Union[Part, Supplier]  # a part of the problem, or what a variant makes from it
@@ -39,6 +39,9 @@ class Choices(NamedTuple):
 
 def suggested(parameter: Parameter, declared: Declared) -> Choices:
     """What its name suggests, unless its default shows it to be something else."""
+    is_backward = names.BACKWARD.search(declared.title) and parameter.site is Site.CALL
+    if is_backward and parameter.required and (role := names.backward_role(parameter.name)):
+        return Choices([role])
     # Unlike B and C, these are seldom sizes.
     roles = [] if parameter.name in ("b", "c") else names.roles(parameter.name)
     likeliest = next(iter(roles), None)
@@ -77,3 +80,8 @@ def are_the_statements(supplies: Supplies) -> bool:
     """Whether they are the statement's ten arguments, and nothing else."""
     parts = {supply for supply in supplies.values() if not isinstance(supply, Supplier)}
     return parts == set(STATEMENTS_PARTS)
+
+
+def is_differentiable(supply: Supply) -> bool:
+    """Whether it is tokens or a weight."""
+    return supply in INPUTS or isinstance(supply, Weight)

@@ -30,11 +30,12 @@ class Case:
     problem: Problem
     description: Text = ""
     stored: dict[int, Array] = field(default_factory=dict)  # rows of the answer, by row number
+    is_check: bool = False  # it stands for a check, and its problem only shows the sizes
     _keys: dict[object, Key] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @cached_property
     def group(self) -> str:
-        if self.name.startswith(f"{FORM_GROUP}/") and self.problem.features:
+        if self.name.startswith(f"{FORM_GROUP}/") and (self.problem.features or self.is_check):
             return FORM_GROUP
         folder = self.path.resolve().parent.name
         return folder if folder in GROUPS else OTHER_GROUP

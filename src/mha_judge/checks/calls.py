@@ -1,106 +1,199 @@
-"""Calls that should change nothing: a second one, a flag turned over, a default left out."""
+"""Other calls than the cases make: a second one, a switch turned on, a default left out, ints."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from ..arrays import NUMPY
-from ..calling.layouts import BATCH_FIRST, SEQUENCE_FIRST
+from ..attention.problem import Problem
+from ..calling.call import Ready
+from ..calling.convention import Origin
+from ..calling.properties import Found
 from ..inference.prober import Tried
 from ..inference.subject import Subject
-from ..messages import Message
-from ..source import names
+from ..messages import Joined, Message
 from ..source.names import Role
-from ..variants import batch, cache, cross, mask
-from ..variants.parameters import DEFAULT, Fixed, Parameter
-from .check import Counts, check
+from ..source.text import Excerpt
+from ..variants import backward, batch, cache, cross, mask
+from ..variants.parameters import DEFAULT, Fixed
+from ..variants.variant import ROUNDING
+from .check import check, fault, held, limit, names_limit
+
+MAY_REMEMBER = "memory|^mems?$|history|recurren"
+ADDS_A_STEP = "(?:use|with|apply|enable)?(?:alibi|qknorm)"
+
+# ---- A second call
 
 
-@check(Counts.AS_WARNING)
-def second_call_is_like_the_first(subject: Subject) -> Iterator[Message]:
-    """Without a cache, a layer should keep nothing from one call to the next, such as a mask."""
-    has_cache = cache.Cache.name in subject.coverage
-    if has_cache or subject.declared.mentions(cache.Cache.suggested_by):
-        return
-    if subject.works and subject.traits.owns_weights:
-        masks = tuple(given.feature for given in subject.suppliers(mask.Mask).values())
-        again = cache.Repeated("repeated", "", batch_index=1, before=masks)
-        if not subject.attempt(subject.probe.adding(again)).right:
-            yield Message("a second call on the same layer depends on the first")
+@check("second_call", Message("a call does not depend on the one before it"))
+def second_call_is_like_the_first(subject: Subject) -> Found | None:
+    if subject.target.origin is Origin.FUNCTION or _may_have_a_cache(subject):
+        return None
+    earlier, problem = _earlier_call(subject), subject.probe
+    if not earlier:
+        return None
+    second = _after(subject, earlier, problem)
+    if second.right or second.refused or _continues(subject, earlier, second):
+        return held() if second.right else None
+    seen = Message("it is right on a new layer, and wrong on one that has been called before")
+    cause = Message("something is kept between calls; keep nothing that depends on one call.")
+    if name := _kept_attribute(subject, earlier, problem):
+        cause = Message("`self.{name}` is kept from one call, and used in the next.", name=name)
+    return fault(seen, "state", cause, _where_set(subject, name), crashes=bool(second.crash))
 
 
-@check(Counts.AS_WARNING)
-def leaves_its_arguments_alone(subject: Subject) -> Iterator[Message]:
-    if not subject.works:
-        return
+def _may_have_a_cache(subject: Subject) -> bool:
+    if cache.Cache.name in subject.coverage or subject.claimed(cache.Cache()):
+        return True
+    # A layer with a backward pass has a cache too, but only of its last call.
+    suggested = "(?!)" if subject.traits.has_backward else cache.Cache.suggested_by
+    return subject.declared.mentions(f"{suggested}|{MAY_REMEMBER}")
+
+
+def _earlier_call(subject: Subject) -> Problem | None:
+    """A call that differs from the probe in all that it may: its tokens, its length, its masks."""
+    X = -subject.probe.X[::-1]
+    has_length = subject.convention.takes(Role.LENGTH)
+    plain = subject.probe.but(X=X if has_length else X[1:])
+    masks = [given.feature for given in subject.suppliers(mask.Mask).values()]
+    for problem in (plain.adding(*masks), plain.adding(*masks[:1]), plain):
+        if subject.attempt(problem).output is not None:
+            return problem
+    return None
+
+
+def _after(
+    subject: Subject,
+    earlier: Problem,
+    problem: Problem,
+    between: Callable[[Any, dict[str, Any]], object] = lambda layer, before: None,
+) -> Tried:
+    """The attempt on a layer that was called before. `between` gets its attributes of old."""
+    convention, first = subject.convention, subject.fitted(earlier)
+
+    def twice(ready: Ready) -> Any:
+        before = dict(getattr(ready.built, "__dict__", {}))
+        convention.bind(ready.built, first, convention.arguments(first))()
+        between(ready.built, before)
+        return convention.bind(ready.built, ready.problem, ready.arguments)()
+
+    in_batch = [] if earlier.batch_index is None else [batch.FIRST]  # it may be built for one size
+    return subject.prober.attempt(convention, problem.adding(*in_batch), driver=twice)
+
+
+def _continues(subject: Subject, earlier: Problem, second: Tried) -> bool:
+    """Whether it took the two calls for one sequence, as a cache by another name would."""
+    joined = subject.probe.but(X=np.vstack([earlier.X, subject.probe.X]))
+    whole = subject.attempt(joined).output
+    if whole is None or second.output is None:
+        return False
+    return bool(np.allclose(whole[-1], second.output[-1], atol=ROUNDING))
+
+
+def _kept_attribute(subject: Subject, earlier: Problem, problem: Problem) -> str:
+    """The attribute that makes the second call right, if it is put back as it was built."""
+    changed: list[str] = []
+
+    def note(layer: Any, before: dict[str, Any]) -> None:
+        now = getattr(layer, "__dict__", {})
+        changed.extend(name for name in now if name not in before or now[name] is not before[name])
+
+    def restoring(name: str) -> Callable[[Any, dict[str, Any]], None]:
+        def restore(layer: Any, before: dict[str, Any]) -> None:
+            del vars(layer)[name]
+            vars(layer).update({name: before[name]} if name in before else {})
+
+        return restore
+
+    _after(subject, earlier, problem, note)
+    return next((n for n in changed if _after(subject, earlier, problem, restoring(n)).right), "")
+
+
+def _where_set(subject: Subject, attribute: str) -> Excerpt | None:
+    """The line outside the constructor that sets the attribute, if there is just one."""
+    nodes = subject.target.stores(attribute, lambda function: function.name != "__init__")
+    return subject.target.excerpt_of(nodes[0]) if len(nodes) == 1 else None
+
+
+# ---- Switches that add a step
+
+
+@check("switched_on", Message("a switch that is turned on has an effect"))
+def switch_has_an_effect(subject: Subject) -> Found | None:
+    switches = [p for p in subject.suppliers() if p.default is False and p.is_named(ADDS_A_STEP)]
+    usual = subject.attempt(subject.probe)
+    for switch in switches:
+        on = subject.attempt(subject.probe, {switch: Fixed(True)})
+        if on.crash and not on.refused:
+            seen = Message("with {name}=True it crashes with {error}", error=on.error_text)
+            at = subject.target.excerpt_at(on.crash.place)
+            return fault(seen.filled(name=switch.name), "scores", at=at, crashes=True)
+        if on.output is not None and not on.differs_from(usual):
+            return fault(Message("{name}=True changes nothing", name=switch.name), "scores")
+    return None
+
+
+# ---- Limits
+
+
+@names_limit("in_place", Message("it leaves its arguments as they were"))
+def leaves_its_arguments_alone(subject: Subject) -> Found | None:
     always = (*subject.task.always, *subject.always)
-    for features in subject.combinations:
-        if changed := _overwritten(
-            subject, subject.attempt(subject.probe.adding(*always, *features))
-        ):
-            warning = Message("it changes its argument {name}, so a later call with that is wrong")
-            yield warning.filled(name=changed[0])
+    alone = [features for features in subject.combinations if len(features) == 1]
+    for features in [(), *alone]:
+        tried = subject.attempt(subject.probe.adding(*always, *features))
+        if changed := _overwritten(tried):
+            seen = Message("it changes its argument {names} in place", names=Joined(changed))
+            return limit(seen)
+    return None
 
 
-def _overwritten(subject: Subject, tried: Tried) -> list[str]:
-    """The masks and tables that it changed in place."""
+def _overwritten(tried: Tried) -> list[str]:
+    """The arrays that it changed, but for one that is there to be written to."""
     fresh = tried.convention.arguments(tried.problem) if tried.arguments else {}
     changed = []
-    for parameter in subject.suppliers():
-        before, after = fresh.get(parameter), tried.arguments.get(parameter)
-        if before is None or after is None or not hasattr(before, "shape"):
+    for parameter, before in fresh.items():
+        after, supply = tried.arguments[parameter], tried.convention.supplies[parameter]
+        if supply is Role.OUT or not hasattr(before, "shape") or tried.problem.calls():
             continue
+        before, after = (np.array(array.tolist()) for array in (before, after))
         # Away from a call, a fresh tensor may have less precision.
         if before.shape != after.shape or not np.allclose(before, after, atol=1e-5):
             changed.append(parameter.name)
     return changed
 
 
-@check(Counts.AS_WARNING)
-def harmless_flag_changes_no_number(subject: Subject) -> Iterator[Message]:
-    for flag, supplier in subject.suppliers().items():
-        is_harmless = supplier is DEFAULT and flag.is_flag and flag.is_named(names.HARMLESS)
-        if is_harmless and subject.works and _is_spoilt_by(subject, flag):
-            warning = Message("its output is wrong with {name}={value}")
-            yield warning.filled(name=flag.name, value=not flag.default)
-
-
-def _is_spoilt_by(subject: Subject, flag: Parameter) -> bool:
-    turned, probe = subject.convention.supplying({flag: Fixed(not flag.default)}), subject.probe
-    if flag.is_named("batchfirst") and subject.layout in (BATCH_FIRST, SEQUENCE_FIRST):
-        layout = SEQUENCE_FIRST if subject.layout == BATCH_FIRST else BATCH_FIRST
-        return subject.prober.attempt(
-            replace(turned, layout=layout), probe.adding(batch.LAST)
-        ).wrong
-    # The flag's branch may forget any feature.
-    featured = [probe.adding(*covered.features[:1]) for covered in subject.coverage.values()]
-    return any(
-        subject.prober.attempt(turned, problem).wrong and subject.attempt(problem).right
-        for problem in (probe, *featured)
-    )
-
-
-@check(Counts.AS_WARNING)
-def values_default_to_the_keys(subject: Subject) -> Iterator[Message]:
-    if not subject.works or subject.traits.is_projected or subject.has_positions:
-        return
+@names_limit("default_values", Message("values that are left out come from the keys"), "cross")
+def values_default_to_the_keys(subject: Subject) -> Found | None:
+    if subject.traits.is_projected or cross.CrossAttention.name not in subject.coverage:
+        return None
     problem = subject.probe.adding(cross.OTHER_KEYS)
     for values in subject.convention.parameters_for(Role.VALUES):
         if not values.required and subject.attempt(problem, {values: DEFAULT}).wrong:
-            warning = Message("given keys but no {name}, it does not take the values from the keys")
-            yield warning.filled(name=values.name)
+            seen = Message("given keys but no {name}, it does not take the values from the keys")
+            return limit(seen.filled(name=values.name))
+    return None
 
 
-@check(Counts.AS_WARNING)
-def takes_an_array_of_ints(subject: Subject) -> Iterator[Message]:
-    if not subject.works or subject.convention.library is not NUMPY:
-        return
+@names_limit("ints", Message("it is right on an array of ints"))
+def takes_an_array_of_ints(subject: Subject) -> Found | None:
+    if subject.convention.library is not NUMPY:
+        return None
     problem = subject.fitted(subject.probe)
     problem = problem.but(X=np.rint(2 * problem.X))
     for tokens in subject.convention.parameters_for(Role.TOKENS):
         ints = subject.convention.arguments(problem)[tokens].astype(np.int64)
         if subject.attempt(problem, {tokens: Fixed(ints)}).wrong:
-            yield Message("its output is wrong where {name} is an array of ints", name=tokens.name)
+            seen = Message("its output is wrong where {name} is an array of ints")
+            return limit(seen.filled(name=tokens.name))
+    return None
+
+
+@names_limit("gradient_order", Message("gradients come in the order of its inputs"), "backward")
+def gradients_come_in_order(subject: Subject) -> Found | None:
+    if not (order := backward.unusual_order(subject)):
+        return None
+    return limit(Message("it returns the gradients in the order {order}", order=Joined(order)))

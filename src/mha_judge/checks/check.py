@@ -1,42 +1,67 @@
-"""A check is a plain function that yields a sentence for each thing that it finds amiss."""
+"""A check is a plain function of a subject. It returns what it found, or None if it does not apply.
+
+| It returns | When | The run gets |
+|---|---|---|
+| `held` | The property holds | A passing case |
+| `fault` | A call that its parameters offer is wrong, or it cannot train | A failing case |
+| `limit` | A call that the usual task never makes is wrong | AC, with the check's name |
+| `unknown` | The judge could not make the call | AC, with the name among the untested |
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from enum import Enum, auto
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, Optional
 
+from ..attention.forward import Stage
+from ..calling.properties import Found, Property
 from ..inference.subject import Subject
-from ..messages import Message
+from ..messages import Text
+from ..source.text import Excerpt
 
-Test = Callable[[Subject], Iterator[Message]]
-
-
-class Counts(Enum):
-    """What it means for the verdict if a check finds something."""
-
-    AS_WARNING = auto()  # nothing: the report shows the sentence
-    AS_WRONG = auto()  # WA, even where the judge cannot tell what the numbers should be
-
-
-class NotApplicable(Exception):
-    """A law raises this if it could not be tested, so that it is not said to have held."""
+Test = Callable[[Subject], Optional[Found]]
 
 
 class Check(NamedTuple):
+    property: Property
     test: Test
-    counts: Counts
-    law: Message | None  # what it holds the submission to, in words
+    needs: str  # the feature without which its limit means nothing
 
 
-CHECKS: list[Check] = []
+CHECKS: dict[str, Check] = {}
 
 
-def check(counts: Counts, law: Message | None = None) -> Callable[[Test], Test]:
-    """A decorator that adds the function to the checks."""
+def check(name: str, about: Text, feature: str = "") -> Callable[[Test], Test]:
+    """A decorator for a check that can find a fault. Its case is `form/<name>`."""
+    return _adding(Property(name, about, feature))
 
+
+def names_limit(name: str, about: Text, needs: str = "") -> Callable[[Test], Test]:
+    """A decorator for a check that can find a limit."""
+    return _adding(Property(name, about, is_limit=True), needs)
+
+
+def _adding(tested: Property, needs: str = "") -> Callable[[Test], Test]:
     def add(test: Test) -> Test:
-        CHECKS.append(Check(test, counts, law))
+        CHECKS[tested.name] = Check(tested, test, needs)
         return test
 
     return add
+
+
+def held(detail: Text = "") -> Found:
+    return Found("held", detail)
+
+
+def fault(
+    seen: Text, stage: Stage, cause: Text = "", at: Excerpt | None = None, crashes: bool = False
+) -> Found:
+    return Found("fault", seen, stage, cause, at, crashes)
+
+
+def limit(seen: Text) -> Found:
+    return Found("limit", seen)
+
+
+def unknown(reason: Text) -> Found:
+    return Found("unknown", reason)

@@ -6,7 +6,6 @@ broken makes it wrong, whatever else it does.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -14,14 +13,41 @@ import numpy as np
 from ..attention.problem import Problem
 from ..calling.convention import Origin
 from ..calling.layouts import BATCH_FIRST, SEQUENCE_FIRST, SINGLE
+from ..calling.properties import Found
 from ..inference.signature import guessed
 from ..inference.subject import Subject
-from ..messages import Message
+from ..messages import Joined, Message, lines
+from ..source.text import Declined, NotLoaded, Unlawful
 from ..variants import batch, cache, causal, mask
-from .check import Counts, NotApplicable, check
+from .check import fault, held
+
+SHOWN_OF_X = 400  # characters
 
 
-def prepare(subject: Subject) -> bool:
+def held_to_laws(subject: Subject, refusal: Declined) -> NotLoaded:
+    """For one whose numbers cannot be judged: a broken law, or the refusal with those that held."""
+    if not _prepare(subject):
+        return refusal
+    kept = []
+    for test, law in LAWS.items():
+        if found := test(subject):
+            if found.counts == "fault":
+                return _unlawful(subject, law, found)
+            kept.append(law)
+    summary = Message("Its numbers were not judged. These laws held: {laws}.")
+    return Declined(lines(refusal.text, summary.filled(laws=Joined(kept, Message("; ")))))
+
+
+def _unlawful(subject: Subject, law: Message, found: Found) -> Unlawful:
+    verdict = Message(
+        "{name} breaks a law of attention: {law}.\nWith {sizes}, {breach}.\nX = {X}",
+        name=subject.target.name,
+        X=str(subject.probe.X.round(3).tolist())[:SHOWN_OF_X],
+    )
+    return Unlawful(verdict.filled(law=law, sizes=subject.probe.dimensions, breach=found.sentence))
+
+
+def _prepare(subject: Subject) -> bool:
     """Settle a layout for the laws. False if the judge is not sure enough of the call."""
     is_a_step = subject.target.origin is Origin.FUNCTION or subject.traits.is_projected
     if is_a_step or guessed(subject.signature) or not _settle_layout(subject):
@@ -50,19 +76,18 @@ def _settle_layout(subject: Subject) -> bool:
     return True
 
 
-@check(Counts.AS_WRONG, Message("the sequences of a batch do not mix"))
-def sequences_stay_apart(subject: Subject) -> Iterator[Message]:
+def sequences_stay_apart(subject: Subject) -> Found | None:
     if subject.attempt(subject.probe).differs_from(
         subject.attempt(subject.probe.adding(batch.LAST))
     ):
-        yield Message("its output alone differs from that in a batch")
+        return fault(Message("its output alone differs from that in a batch"), "unknown")
+    return held()
 
 
-@check(Counts.AS_WRONG, Message("a hidden token changes nothing"))
-def hidden_token_changes_nothing(subject: Subject) -> Iterator[Message]:
+def hidden_token_changes_nothing(subject: Subject) -> Found | None:
     parameters = [p for p in subject.claimed(mask.Masks()) if p.is_named(mask.PLAIN_NAME)]
     if not parameters:
-        raise NotApplicable
+        return None
     problem, has_run = subject.probe.adding(mask.HOLES), False
     changed, other_rows = _with_token_negated(problem, 1), np.arange(problem.T) != 1
     for convention in mask.conventions(
@@ -72,39 +97,47 @@ def hidden_token_changes_nothing(subject: Subject) -> Iterator[Message]:
         attempt = subject.attempt(problem, hiding)
         if attempt.output is not None:
             if not attempt.differs_from(subject.attempt(changed, hiding), other_rows):
-                return
+                return held()
             has_run = True
     if not has_run:
-        raise NotApplicable
-    yield Message("with token 1 hidden by any kind of mask, other rows change if it is negated")
+        return None
+    seen = Message("with token 1 hidden by any kind of mask, other rows change if it is negated")
+    return fault(seen, "scores")
 
 
-@check(Counts.AS_WRONG, Message("a later token changes nothing"))
-def later_token_changes_nothing(subject: Subject) -> Iterator[Message]:
+def later_token_changes_nothing(subject: Subject) -> Found | None:
     if causal.ALWAYS not in subject.task.always:
-        raise NotApplicable
+        return None
     problem = subject.probe.adding(causal.ALWAYS)
     changed = subject.attempt(_with_token_negated(problem, problem.T - 1))
     if subject.attempt(problem).differs_from(changed, slice(-1)):
-        yield Message("earlier rows change when its last token is negated")
+        return fault(Message("earlier rows change when its last token is negated"), "scores")
+    return held()
 
 
-@check(Counts.AS_WRONG, Message("a cache agrees with one whole call"))
-def cache_agrees_with_a_whole_call(subject: Subject) -> Iterator[Message]:
+def cache_agrees_with_a_whole_call(subject: Subject) -> Found | None:
     if not cache.cache_parameters(subject):
-        raise NotApplicable
+        return None
     probe = cache.usual_probe(subject)
     whole, in_steps = subject.attempt(probe), probe.adding(cache.CACHED)
     tried: cache.Tried = [
         (protocol, subject.attempt(in_steps, protocol)) for protocol in cache.protocols(subject)
     ]
     if any(steps.output is not None and not steps.differs_from(whole, -1) for _, steps in tried):
-        return
+        return held()
     intended = cache.intended(subject, tried)
     if intended is None or subject.attempt(in_steps, intended).output is None:
-        raise NotApplicable
-    yield Message("its last row differs when the last tokens come one at a time")
+        return None
+    return fault(Message("its last row differs when the last tokens come one at a time"), "scores")
 
 
 def _with_token_negated(problem: Problem, token: int) -> Problem:
     return problem.but(X=problem.X * np.where(np.arange(problem.T) == token, -1, 1)[:, None])
+
+
+LAWS = {
+    sequences_stay_apart: Message("the sequences of a batch do not mix"),
+    hidden_token_changes_nothing: Message("a hidden token changes nothing"),
+    later_token_changes_nothing: Message("a later token changes nothing"),
+    cache_agrees_with_a_whole_call: Message("a cache agrees with one whole call"),
+}

@@ -2,97 +2,86 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from ..attention.problem import BATCH, Problem
-from ..attention.recipes import designed, random_problem
+from ..attention.recipes import random_problem
+from ..calling.properties import Found
 from ..inference.subject import Subject
 from ..messages import Message
 from ..variants import mask as variant
-from ..variants.mask import HOLES, LENGTHS, PADDING, Mask
+from ..variants.mask import EMPTY_ROW, HOLES, LENGTHS, PADDING, PAIRS, Mask
 from ..variants.parameters import Parameter
 from ..variants.variant import Attempt
-from .check import Counts, check
-
-FAR_APART = 900  # scores of plus and minus this: exp of their difference is 0
+from .check import limit, names_limit
 
 
-@check(Counts.AS_WARNING)
-def padding_may_have_holes(subject: Subject) -> Iterator[Message]:
+@names_limit("holes", Message("a padding mask may hide any of the keys"), "mask")
+def padding_may_have_holes(subject: Subject) -> Found | None:
     for parameter, mask in _right_masks(subject):
         if mask.feature is PADDING and mask.meaning is not LENGTHS:
             holed = _attempt(subject, parameter, replace(mask, feature=HOLES))
-            if not (holed.right or holed.refused):
-                warning = Message(
-                    "its {name} is right only where the hidden keys are the last ones"
-                )
-                yield warning.filled(name=parameter.name)
+            if not holed.right:
+                seen = Message("its {name} is right only where the hidden keys are the last ones")
+                return limit(seen.filled(name=parameter.name))
+    return None
 
 
-@check(Counts.AS_WARNING)
-def hidden_score_may_be_high(subject: Subject) -> Iterator[Message]:
-    """Code that hides after exp is right, until a hidden score makes the others underflow."""
-    keys = [-FAR_APART] * 4 + [FAR_APART]
-    problem = designed([1] * 5, keys, [1] * 5).adding(*subject.probe.features)
+@names_limit("empty_rows", Message("a query that sees no key gives no NaN"), "mask")
+def row_may_be_hidden_whole(subject: Subject) -> Found | None:
     for parameter, mask in _right_masks(subject):
-        output = _attempt(subject, parameter, mask, problem).output
-        if output is not None and np.isnan(output).any() and subject.attempt(problem).right:
-            warning = Message("it gives NaN where its {name} hides a score far above the others")
-            yield warning.filled(name=parameter.name)
+        if mask.feature is PAIRS:
+            output = _attempt(subject, parameter, replace(mask, feature=EMPTY_ROW)).output
+            if output is None or not np.isfinite(output).all():
+                seen = Message("where its {name} hides every key from a query, it gives no numbers")
+                return limit(seen.filled(name=parameter.name))
+    return None
 
 
-@check(Counts.AS_WARNING)
-def mask_is_not_on_the_heads_axis(subject: Subject) -> Iterator[Message]:
-    for parameter, own in _unstated_masks(subject):
-        masks = [own]
-        for alike in _other_ranks(subject, parameter, own).values():
-            masks += [mask for mask in alike if _attempt(subject, parameter, mask).right][:1]
-        for mask in masks:
-            problem = _as_many_heads_as_sequences(subject)
-            if _attempt(subject, parameter, mask, problem).wrong and subject.attempt(problem).right:
-                warning = Message(
-                    "its {name} of shape {shape} is wrong for as many sequences as heads"
+@names_limit("mask_shape", Message("its mask is right in each shape that it invites"), "mask")
+def right_in_each_shape_that_it_invites(subject: Subject) -> Found | None:
+    for parameter, own in _right_masks(subject):
+        if variant.stated_shape(subject, parameter):
+            continue
+        for masks in _other_ranks(subject, parameter, own):
+            if wrong := _silently_wrong(subject, parameter, own, masks):
+                seen = Message(
+                    "its {name} is right in the shape {right}, and wrong in the shape {wrong}; "
+                    "if your task has that shape, add --mask-shape {axes}"
                 )
-                yield warning.filled(name=parameter.name, shape=mask.shape)
+                shapes = {"right": own.shape, "wrong": wrong.shape, "axes": ",".join(wrong.axes)}
+                return limit(seen.filled(name=parameter.name, **shapes))
+    return None
 
 
-@check(Counts.AS_WARNING)
-def right_in_each_shape_that_it_invites(subject: Subject) -> Iterator[Message]:
-    """It invites a shape by a branch for it, or by taking a batch but no mask for each sequence."""
-    for parameter, own in _unstated_masks(subject):
-        usual_lines = _attempt(subject, parameter, own).lines
-        lacks_batch = own.is_batched and "B" not in "".join(own.axes)
-        for rank, masks in _other_ranks(subject, parameter, own).items():
-            attempts = [_attempt(subject, parameter, mask) for mask in masks]
-            if any(attempt.right or attempt.refused for attempt in attempts):
-                continue
-            first = _attempt(subject, parameter, masks[0], _as_many_heads_as_sequences(subject))
-            is_invited = not first.lines <= usual_lines or (lacks_batch and rank == 3)
-            if is_invited and first.output is not None:
-                yield _wrong_in_a_shape(parameter, own, masks[0])
+def _silently_wrong(
+    subject: Subject, parameter: Parameter, own: Mask, masks: list[Mask]
+) -> Mask | None:
+    """One of these masks of one rank that it invites, and for which it gives wrong numbers.
 
-
-def _wrong_in_a_shape(parameter: Parameter, right: Mask, wrong: Mask) -> Message:
-    warning = Message(
-        "its {name} is right in the shape {right}, and wrong in the shape {wrong}; "
-        "if your task has that shape, add --mask-shape {axes}"
-    )
-    axes = ",".join(wrong.axes)
-    return warning.filled(name=parameter.name, right=right.shape, wrong=wrong.shape, axes=axes)
+    It invites a shape by being right on it at some sizes, by a branch for it, or by taking a batch
+    but no mask for each sequence.
+    """
+    # On this problem, a mask on the wrong axis raises no error.
+    square = random_problem(5, 3 * BATCH, BATCH).adding(*subject.probe.features)
+    for mask in masks:
+        attempt = _attempt(subject, parameter, mask)
+        if attempt.right or attempt.refused:
+            is_wrong = _attempt(subject, parameter, mask, square).wrong
+            return mask if is_wrong and subject.attempt(square).right else None
+    first = _attempt(subject, parameter, masks[0], square)
+    has_branch = not first.lines <= _attempt(subject, parameter, own).lines
+    lacks_batch = own.is_batched and "B" not in "".join(own.axes)
+    is_invited = has_branch or (lacks_batch and len(masks[0].axes) == 3)
+    return masks[0] if is_invited and first.wrong else None
 
 
 def _attempt(
     subject: Subject, parameter: Parameter, mask: Mask, problem: Problem | None = None
 ) -> Attempt:
     return subject.attempt((problem or subject.probe).adding(mask.feature), {parameter: mask})
-
-
-def _as_many_heads_as_sequences(subject: Subject) -> Problem:
-    """A problem on which a mask on the wrong axis raises no error."""
-    return random_problem(5, 3 * BATCH, BATCH).adding(*subject.probe.features)
 
 
 def _right_masks(subject: Subject) -> list[tuple[Parameter, Mask]]:
@@ -102,16 +91,11 @@ def _right_masks(subject: Subject) -> list[tuple[Parameter, Mask]]:
     return [(p, mask) for p, mask in masks if _attempt(subject, p, mask).right]
 
 
-def _unstated_masks(subject: Subject) -> list[tuple[Parameter, Mask]]:
-    """The right masks whose shape the user has not stated."""
-    return [(p, mask) for p, mask in _right_masks(subject) if not variant.stated_shape(subject, p)]
-
-
-def _other_ranks(subject: Subject, parameter: Parameter, own: Mask) -> dict[int, list[Mask]]:
-    """The conventions with its own meaning, by each other number of axes."""
+def _other_ranks(subject: Subject, parameter: Parameter, own: Mask) -> list[list[Mask]]:
+    """The conventions with its own meaning, for each other number of axes."""
     taken = [mask.feature for p, mask in subject.suppliers(Mask).items() if p != parameter]
     by_rank: dict[int, list[Mask]] = {}
     for mask in variant.candidates(subject, parameter, taken):
         if mask.meaning is own.meaning and mask.axes[-1] == "T" and len(mask.axes) != len(own.axes):
             by_rank.setdefault(len(mask.axes), []).append(mask)
-    return dict(sorted(by_rank.items()))
+    return [by_rank[rank] for rank in sorted(by_rank)]

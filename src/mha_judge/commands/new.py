@@ -37,6 +37,7 @@ TASKS = {  # each has a file in starters/, and is judged with these flags
     "rope": [],
     "window": ["--causal"],
     "tiles": [],
+    "backward": [],
 }
 
 

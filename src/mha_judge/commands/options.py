@@ -14,6 +14,7 @@ from ..messages import Message, UsageError
 from ..report import terminal
 from ..report.language import text
 from ..run.outcome import Limits
+from ..variants.mask import HIDES
 
 DEFAULT_LIMITS = Limits()
 
@@ -72,10 +73,12 @@ def add_form(parser: ArgumentParser, with_require: bool = True) -> None:
     about = help_text("the right answer hides each token's future")
     add("--causal", action="store_true", help=about)
     if with_require:
-        about = help_text("it must have this feature, such as heads or mask; may repeat")
+        about = help_text("it must have this feature, or be free of this limit; may repeat")
         add("--require", action="append", default=[], metavar="NAME", help=about)
     about = help_text("the mask's shape as the task states it, such as B,T,T")
     add("--mask-shape", metavar="AXES", help=about)
+    about = help_text("the task's convention: True or 1 hides, False or 0 hides, or it is added")
+    add("--mask-hides", choices=HIDES, type=str.lower, help=about)
     about = help_text("the answer is rounded to N")
     add("--decimals", type=bounded(int, 0, 15), metavar="N", help=about)
     about = help_text("judge this command as a program; it needs no FILE")

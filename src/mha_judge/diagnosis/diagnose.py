@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 
 from ..attention.answer import Tolerance
+from ..attention.backward import Backward
 from ..attention.problem import Problem
 from ..attention.recipes import ORDINARY
 from ..messages import Message, Text
@@ -20,7 +21,7 @@ from ..run.verdicts import Trial
 from ..source.live import source_of
 from .composing import composed
 from .experiments import Experiments, OutOfTime, are_alike
-from .finding import Finding
+from .finding import Finding, finding_of
 from .outputs import known, patterns, probes, visibility
 from .outputs.near_miss import near_miss
 from .problems import LIKE_ORDINARY, LONG, is_small
@@ -64,6 +65,8 @@ def diagnose(
     failures = [trial for trial in trials if trial.verdict.is_wrong]
     if not failures:
         return []
+    if failures[0].outcome.found:  # checks run only once all else is right
+        return [finding_of(trial.outcome.found) for trial in failures if trial.outcome.found]
     failure, cut_short = min(failures, key=lambda trial: trial.problem.X.size), []
     with ExitStack() as stack:
         runner = runner or stack.enter_context(open_runner(submission, limits))
@@ -79,6 +82,7 @@ def diagnose(
     only_crashes = all(trial.verdict is Verdict.RE for trial in failures)
     nothing = Finding(["unknown"], [NO_ANSWER if only_crashes else NO_EVIDENCE])
     findings = [*diagnosis.findings(), *cut_short] or [nothing]
+    findings += map(finding_of, mending.faults_left if mending else [])
     return findings if fix else [replace(finding, fix=None) for finding in findings]
 
 
@@ -113,7 +117,7 @@ class _Diagnosis:
         elif runner.misreads and alone.outcome.output is not None:
             # Our numbers may never reach their places.
             self.from_answers = self.from_answers or [Finding(["unknown"], [MISREAD])]
-        if not (self.from_answers or crashes):
+        if not (self.from_answers or crashes or alone.problem.has(Backward)):
             self._examine_answers(alone)
             self.remarks += visibility.remarks(experiments, self._plainest_failure())
 

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from ..attention.forward import Stage
 from ..attention.problem import Problem
-from ..messages import Text
+from ..calling.properties import Found
+from ..messages import Message, Text
 from ..run.outcome import Sendable
-from ..source.text import Place
+from ..source.text import Excerpt
 
 
 class Basis(int, Sendable):
@@ -21,12 +22,6 @@ class Basis(int, Sendable):
     CRASH = 3  # the traced run raised an error
     PLAIN_FACT = 4  # such as unfinished code, which needs no reason after it
     REPAIR = 5  # an edit there makes the code pass, or get further
-
-
-class Excerpt(NamedTuple):
-    place: Place
-    code: str
-    columns: Sequence[int]  # where the part at fault starts and ends
 
 
 class Made(NamedTuple):
@@ -97,3 +92,9 @@ class Finding:
     @property
     def mends_problem(self) -> bool:
         return bool(self.mend and self.mend.mends_problem)
+
+
+def finding_of(found: Found) -> Finding:
+    """A check's own account of a fault."""
+    sentence = found.cause or Message("{seen}.", seen=found.sentence)
+    return Finding([found.stage], [sentence], basis=Basis.PLAIN_FACT, excerpt=found.excerpt)

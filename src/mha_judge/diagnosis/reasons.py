@@ -6,6 +6,7 @@ from ..attention import forward
 from ..attention.forward import Stage
 from ..messages import Message, Text
 from ..variants import VARIANTS
+from ..variants.backward import HandWrittenBackward
 from .finding import Traced
 
 LARGE_SCORE = 100.0  # exp of it overflows in float32
@@ -34,6 +35,7 @@ REASONS = {
         "Why: row t of H must hold token t alone, so it is row t of every head, side by side."
     ),
     "output": Message("Why: the last layer mixes the heads, so the answer is {O}."),
+    "backward": HandWrittenBackward.reason,
 }
 OVERFLOW = Message(
     "Why: exp overflows above about 709, and gives 0 far below 0. Subtracting a row's own maximum "

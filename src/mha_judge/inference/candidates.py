@@ -31,6 +31,7 @@ from ..source import names
 from ..source.names import Role, Weight
 from ..source.text import Declined
 from ..variants import VARIANTS, mask
+from ..variants.backward import BACKWARD
 from . import layers
 from .declining import declined
 from .prober import Prober
@@ -52,6 +53,10 @@ def conventions(
     for (library, float32), supplies in product(_libraries(target, every[0]), every):
         form = Form(float32=float32, sizes=sizes, always=assumed)
         unwired = Convention(supplies, target.origin, target.method, library, SINGLE, form=form)
+        unwired = replace(unwired, backward=target.backward)
+        if target.is_backward:
+            alone = replace(BACKWARD, gives=unwired.input_gradients)
+            unwired = unwired.with_form(always=(*assumed, alone))
         for base, wirings in _wired(prober, unwired, signature):
             for convention in _laid_out(target, base):
                 yield [replace(convention, wiring=wiring) for wiring in wirings]

@@ -31,8 +31,8 @@ def fair_combinations(subject: Subject) -> list[Features]:
     pairs = _pairs(subject, others, takes_a_batch=batch.LAST in offered)
     found = [*((feature,) for feature in offered), *filter(is_fair, pairs)]
     if refused:
-        note = Message("it refuses to be called {how}, so that was not tested")
-        subject.cannot_test(note.filled(how=phrase(refused[0])))
+        name = "+".join(feature.name for feature in refused[0])
+        subject.cannot_test(name, Message("it refuses to be called {how}", how=phrase(refused[0])))
     most: Features = ()
     for feature in reversed(others):
         if is_fair((feature, *most)):

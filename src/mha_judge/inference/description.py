@@ -10,8 +10,9 @@ from ..calling.convention import Convention, Origin
 from ..calling.form import Form
 from ..messages import Joined, Message, Text
 from ..source import names
+from ..source.entry import SIGNATURE
 from ..source.names import Role
-from ..variants import VARIANTS
+from ..variants import VARIANTS, causal, mask
 from ..variants.parameters import DEFAULT, Parameter, Site, Supplier
 from .subject import Subject
 
@@ -20,6 +21,7 @@ def form_of(subject: Subject) -> Form:
     convention, coverage = subject.convention, subject.coverage
     varied = {name for covered in coverage.values() for name in covered.parameters}
     unvaried = [parameter for parameter in convention.supplies if parameter.name not in varied]
+    untested: dict[str, Text] = {p.name: "" for p in unvaried if _may_matter(p, convention)}
     feature_facts = [fact for covered in coverage.values() for fact in covered.facts]
     return replace(
         convention.form,
@@ -35,10 +37,31 @@ def form_of(subject: Subject) -> Form:
         always=(*subject.task.always, *subject.always),
         coverage=coverage,
         combinations=subject.combinations,
-        untested=[p.name for p in unvaried if _may_matter(p, convention)],
-        doubted=[v.name for v in VARIANTS if subject.claimed(v) and v.name not in coverage],
+        untested={**untested, **subject.not_tested, **_untested_heads(subject)},
+        doubted=[v.name for v in VARIANTS if subject.claimed(v) or v.name in subject.not_tested],
+        notes=list(_on_the_task(subject)),
         terms=terms(convention.lacks, convention.own_names, convention.wiring.callable_layers()),
     )
+
+
+def _untested_heads(subject: Subject) -> dict[str, Text]:
+    is_named = names.MULTI_HEAD.search(subject.target.name)
+    if not (is_named and subject.works and "h" in subject.convention.lacks):
+        return {}
+    return {"heads": Message("no parameter seems to set their number")}
+
+
+def _on_the_task(subject: Subject) -> Iterator[Message]:
+    """Warnings where the user's flags, or the statement, ask for another interface than it has."""
+    task = subject.task
+    if (task.mask_shape or task.mask_hides) and not mask.mask_parameters(subject):
+        yield Message("the flags describe a mask, but no parameter seems to take one")
+    hides_it_itself = subject.probe.features or subject.suppliers(causal.Flag)
+    if task.always and mask.Masks.name in subject.coverage and not hides_it_itself:
+        yield Message("--causal passes no mask; if the caller hides the future, leave the flag out")
+    if subject.convention.is_statements:
+        warning = Message("the statement wants a class Solution, with the method {signature}")
+        yield warning.filled(signature=SIGNATURE)
 
 
 def _may_matter(parameter: Parameter, convention: Convention) -> bool:

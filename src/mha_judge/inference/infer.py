@@ -18,17 +18,20 @@ from dataclasses import replace
 import numpy as np
 
 from ..arrays import LISTS
+from ..attention.backward import Backward
 from ..calling.budget import RanAway
 from ..calling.convention import Convention
 from ..calling.layouts import BATCH_FIRST, SEQUENCE_FIRST, SINGLE
 from ..messages import Message
 from ..source.names import INPUTS, Role
 from ..source.text import Declined
-from ..variants import VARIANTS, batch
+from ..variants import VARIANTS, backward, batch
+from ..variants.backward import BACKWARD
 from .candidates import layouts
 from .combinations import fair_combinations
 from .declining import declined
 from .doubts import Failure, refusal
+from .likeliest import Progress
 from .prober import LONG, Prober
 from .search import search
 from .signature import signature_of
@@ -43,10 +46,12 @@ def infer(target: Target) -> tuple[Subject, Declined | None]:
     """The submission with its likeliest convention, and the reason if that is in doubt."""
     subject = _searched(target)
     for variant in VARIANTS:
-        if variant.comes_first:
+        if variant.comes_first or (target.is_backward and BACKWARD in variant.features):
             subject.examine(variant)
     if subject.works:
         subject.convention = _with_batch(subject)
+        if target.backward and not target.is_backward:
+            subject.convention = _suiting_backward(subject)
         if _computes_in_float32(subject):
             subject.convention = subject.convention.with_form(float32=True)
     else:
@@ -94,6 +99,26 @@ def _with_batch(subject: Subject) -> Convention:
             return attempt.convention
     is_meant = convention.takes(Role.BATCH_SIZE) or batch.Batches.name in subject.task.required
     return tried[0].convention if is_meant and tried and tried[0].wrong else convention
+
+
+def _suiting_backward(subject: Subject) -> Convention:
+    """The convention, or the same in another layout that its backward pass takes better.
+
+    A forward pass often takes any leading axes, though its author had one layout in mind.
+    """
+    own, scored = subject.convention, []
+    for layout in dict.fromkeys([own.layout, *layouts(own)]):
+        subject.convention = replace(own, layout=layout, merges=own.merges and "h" in layout)
+        if not subject.attempt(backward.probe(subject).without(Backward)).right:
+            continue
+        feature = backward.settled(subject)
+        feature = feature if isinstance(feature, Backward) else BACKWARD
+        attempt = subject.attempt(backward.probe(subject, feature))
+        if attempt.right:
+            return subject.convention
+        scored.append((Progress.of(attempt), subject.convention))
+    # With wrong numbers in several layouts, the plainest is the likeliest.
+    return max(reversed(scored), key=lambda pair: pair[0])[1] if scored else own
 
 
 def _computes_in_float32(subject: Subject) -> bool:

@@ -6,18 +6,18 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 import numpy as np
 
 from ..arrays import reseed
-from ..attention import forward
+from ..attention.backward import answer_to
 from ..attention.problem import Feature, Problem
 from ..attention.recipes import ORDINARY
 from ..calling.budget import Budget, RanAway, budget
-from ..calling.call import Called, call
-from ..calling.convention import Convention, Given
+from ..calling.call import Called, Driver, call
+from ..calling.convention import Convention
 from ..crash import Crash
 from ..origins import is_users
 from ..source.text import Declined
@@ -37,14 +37,13 @@ class Tried(Attempt):
     """An attempt, with the convention that it was made in."""
 
     convention: Convention = field(default=None, repr=False)  # type: ignore[assignment]
-    arguments: Given = field(default_factory=dict, repr=False)  # as the call left them
 
 
 class _Lines:
     """It counts the user's lines, and shows the frames of the call itself to an observer."""
 
     def __init__(self, observer: Observer | None) -> None:
-        self.counts = Counter[object]()
+        self.counts = Counter[tuple[CodeType, int]]()
         self._observer, self._is_in_call = observer, False
 
     def note(self, frame: FrameType, result: object) -> None:
@@ -81,10 +80,11 @@ class Prober:
         problem: Problem = ORDINARY,
         observer: Observer | None = None,
         seed: int = 0,
+        driver: Driver | None = None,
     ) -> Tried:
         problem, lines = self.fitted(convention, problem), _Lines(observer)
         reseed(seed)
-        called = self._call(convention, problem, lines)
+        called = self._call(convention, problem, lines, driver)
         crash = Crash(called.crash, self.target.scope) if called.crash else None
         if crash:
             crash.release_locals()  # the search keeps every attempt
@@ -103,11 +103,13 @@ class Prober:
         )
         return replace(tried, right=self.gives(tried, problem))
 
-    def _call(self, convention: Convention, problem: Problem, lines: _Lines) -> Called:
+    def _call(
+        self, convention: Convention, problem: Problem, lines: _Lines, driver: Driver | None
+    ) -> Called:
         entry, scope, limit = self.target.entry, self.target.scope, budget(self.most, lines.note)
         try:
             with np.errstate(all="ignore"):
-                called = call(convention, entry, scope, problem, limit, lines.in_call())
+                called = call(convention, entry, scope, problem, limit, lines.in_call(), driver)
         except Declined:  # its layers do not fit these sizes
             return Called()
         if isinstance(called.crash, KeyboardInterrupt) and self.target.is_live:
@@ -118,7 +120,9 @@ class Prober:
         """Whether the attempt's output is the answer to this problem, in these rows."""
         if tried.output is None:
             return False
-        wanted = forward.evaluate(self.fitted(tried.convention, problem)).O
+        wanted = answer_to(self.fitted(tried.convention, problem))
+        if wanted.shape != tried.output.shape:
+            return False
         return bool((np.abs(tried.output - wanted)[rows] < CLOSE).all())
 
     def built_in(self, tried: Tried) -> tuple[Feature, ...] | None:

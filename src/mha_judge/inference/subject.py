@@ -7,7 +7,7 @@ from typing import Any
 
 from ..attention.problem import Feature, Problem
 from ..attention.recipes import ORDINARY
-from ..calling.convention import Convention, reset_method
+from ..calling.convention import Convention, Origin, reset_method
 from ..messages import Message
 from ..source.names import Role
 from ..variants import VARIANTS
@@ -32,7 +32,7 @@ class Subject:
         self.works = found.built_in is not None
         self.coverage: dict[str, Coverage] = {}
         self.combinations: list[tuple[Feature, ...]] = []  # of features, each for a case
-        self.not_tested: list[Message] = []
+        self.not_tested: dict[str, Message] = {}  # with the reason for each
 
     def examine(self, variant: Variant) -> None:
         if coverage := variant.examine(self):
@@ -47,8 +47,16 @@ class Subject:
         return self.convention.form.always
 
     @property
+    def longest(self) -> int | None:
+        return self.convention.form.longest
+
+    @property
     def has_positions(self) -> bool:
         return any(variant.gives_positions(self) for variant in VARIANTS)
+
+    @property
+    def input_gradients(self) -> tuple[str, ...]:
+        return self.convention.input_gradients
 
     def suppliers(self, kind: type[Supplier] = Supplier) -> Mapping[Parameter, Any]:
         supplies = self.convention.supplies.items()
@@ -64,6 +72,11 @@ class Subject:
 
     def attempt(self, problem: Problem, suppliers: Suppliers | None = None) -> Tried:
         return self.prober.attempt(self.convention.supplying(suppliers or {}), problem)
+
+    def is_random(self, problem: Problem, suppliers: Suppliers | None = None) -> bool:
+        convention = self.convention.supplying(suppliers or {})
+        first, second = (self.prober.attempt(convention, problem, seed=seed) for seed in (0, 1))
+        return first.differs_from(second)
 
     def gives(self, attempt: Attempt, problem: Problem, rows: Any = ...) -> bool:
         assert isinstance(attempt, Tried)
@@ -84,12 +97,12 @@ class Subject:
             self.probe = ORDINARY.adding(*built_in)
 
     def limit(self, T: int) -> int:
-        longest = min(T, self.convention.form.longest or T)
+        longest = min(T, self.longest or T)
         self.convention = self.convention.with_form(longest=longest)
         return longest
 
-    def cannot_test(self, reason: Message) -> None:
-        self.not_tested.append(reason)
+    def cannot_test(self, name: str, reason: Message) -> None:
+        self.not_tested[name] = reason
 
     def declined(self, reason: Message) -> Exception:
         return declined(self.target, reason, needs_instance=True)
@@ -104,9 +117,12 @@ def _traits(target: Target, convention: Convention) -> Traits:
         token_inputs=1 + takes_keys + convention.takes(Role.VALUES),
         is_projected=convention.is_projected,
         is_told_length=any(parameter.site in (Site.CALL, Site.GLOBAL) for parameter in lengths),
+        is_function=target.origin is Origin.FUNCTION,
         is_module=target.is_module,
         is_built=bool(convention.form.sizes),
         owns_weights=convention.wiring.has_several_layers,
         has_unset_weights=convention.has_unset_weights,
         can_reset=bool(reset_method(target.sample)),
+        has_backward=bool(target.backward),
+        unknown_to_backward=target.unknown_to_backward,
     )

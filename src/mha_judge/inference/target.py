@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
+import ast
 import inspect
+import linecache
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property, partial
 from typing import Any
 
 from ..arrays import TORCH
+from ..calling.backward import BackwardPass, Route, unknown_parameters
 from ..calling.convention import Origin, instance_of
 from ..calling.loading import Defined, is_helper, is_submission, submissions_fault
 from ..messages import Message, UsageError
+from ..origins import Line
 from ..source import names
 from ..source.neighbours import neighbour_scopes
-from ..source.text import Declined, NotLoaded
+from ..source.statement import Statement
+from ..source.text import Declined, Excerpt, NotLoaded, Place, Source, shown_name
 from ..variants.parameters import Declared, Parameter, Site
 from ..variants.variant import Task
 
 METHODS = ("forward", "__call__", "call")
+BACKWARD_METHOD = "backwards?(?:pass|prop|propagation)?|backprop(?:agate|agation)?|bwd"
 VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
@@ -37,6 +44,8 @@ class Target:
     neighbours: list[str]  # the names of all the definitions in its file
     task: Task
     is_live: bool
+    source: Source
+    statements: Sequence[Statement]  # all that it needs
 
     @classmethod
     def of(cls, defined: Defined, task: Task, is_live: bool) -> Target:
@@ -56,6 +65,8 @@ class Target:
             neighbours=[name for line in script.statements if line.defines for name in line.binds],
             task=task,
             is_live=is_live,
+            source=script.source,
+            statements=needed,
         )
 
     @property
@@ -76,7 +87,7 @@ class Target:
     @cached_property
     def parameters(self) -> list[Parameter]:
         if not self.method:
-            return _parameters(self.entry, Site.CALL)
+            return _parameters(self.sample, Site.CALL)
         holder = _unwrapped(self.sample)
         of_call = _parameters(getattr(holder, self.method), Site.CALL)
         if self.origin is not Origin.CLASS:
@@ -97,6 +108,68 @@ class Target:
         advice = Message("class {name} has no method to call; add forward(self, x)")
         raise NotLoaded(advice.filled(name=kind.__name__))
 
+    # ---- A backward pass that is written by hand
+
+    @property
+    def is_backward(self) -> bool:
+        """Whether the entry is a backward pass, with no forward pass beside it."""
+        return self.origin is Origin.FUNCTION and bool(names.BACKWARD.search(self.name))
+
+    @cached_property
+    def backward(self) -> BackwardPass | None:
+        if self.is_backward:
+            return BackwardPass(Route.ALONE)
+        if any(map(TORCH.is_function_class, [self.entry, *self.outer.values()])):
+            return BackwardPass(Route.AUTOGRAD)
+        if self.origin is not Origin.FUNCTION:
+            holder = _unwrapped(self.sample)
+            methods = [name for name in dir(holder) if names.is_named(name, BACKWARD_METHOD)]
+            return BackwardPass(Route.METHOD, methods[0]) if methods else None
+        functions = getattr(inspect.unwrap(self.entry), "__globals__", {})
+        name = names.backward_of(self.name, filter(self.names.__contains__, functions))
+        return BackwardPass(Route.COMPANION, name) if name and callable(functions[name]) else None
+
+    @property
+    def unknown_to_backward(self) -> list[str]:
+        if not (self.backward and self.backward.name):
+            return []
+        function = self.backward.function(_unwrapped(self.sample))
+        return unknown_parameters(function, [parameter.name for parameter in self.parameters])
+
+    # ---- Places in its code, for the checks to point at
+
+    def excerpt_at(self, line: Line | None) -> Excerpt | None:
+        """The line of a frame, in whichever of the user's files it lies."""
+        if line and line.file == str(self.source.path) and not self.is_live:
+            return self.source.excerpt(line.number)
+        code = linecache.getline(*line).rstrip() if line else ""
+        return Excerpt(Place(shown_name(line.file), line.number), code) if line and code else None
+
+    def excerpt_of(self, node: ast.Attribute) -> Excerpt:
+        return self.source.excerpt(node.lineno)
+
+    def stores(
+        self, attribute: str, is_wanted: Callable[[ast.FunctionDef], bool]
+    ) -> list[ast.Attribute]:
+        """Where an attribute is set, within the functions that are wanted."""
+        nodes = (node for statement in self.statements for node in statement.nodes)
+        functions = [n for n in nodes if isinstance(n, ast.FunctionDef) and is_wanted(n)]
+        return [
+            node
+            for function in functions
+            for node in ast.walk(function)
+            if isinstance(node, ast.Attribute)
+            and (node.attr, type(node.ctx)) == (attribute, ast.Store)
+        ]
+
+    def discards(self, line: Line) -> bool:
+        """Whether the line is a call whose result is thrown away."""
+        excerpt = self.excerpt_at(line)
+        try:
+            return bool(excerpt and isinstance(ast.parse(excerpt.code.strip()).body[0], ast.Expr))
+        except (SyntaxError, IndexError):  # it is only part of a statement
+            return False
+
 
 def _unwrapped(thing: Any) -> Any:
     return thing.func if isinstance(thing, partial) else thing
@@ -106,7 +179,9 @@ def _origin_of(entry: Any, name: str) -> tuple[Origin, Any]:
     """Where the thing that attends comes from, and a sample of it."""
     inner = _unwrapped(entry)
     is_function = inspect.isroutine(inner) or hasattr(inner, "__wrapped__")
-    if inspect.isclass(inner):
+    if TORCH.is_function_class(entry):
+        origin, sample = Origin.FUNCTION, TORCH.applied(entry)
+    elif inspect.isclass(inner):
         origin, sample = Origin.CLASS, entry
     elif inspect.isfunction(entry) and not inspect.signature(entry).parameters:
         with submissions_fault():
@@ -137,6 +212,7 @@ def _likely_methods(kind: type) -> list[str]:
     bases = [base for base in kind.__mro__[:-1] if base.__name__ != "Module"]
     own = [name for base in bases for name, v in vars(base).items() if hasattr(v, "__get__")]
     public = [name for name in own if not (name.startswith("_") or names.HELPER.search(name))]
+    public = [name for name in public if not names.BACKWARD.search(name)]
     return [
         *(name for name in METHODS if name in own),
         *get_close_matches("forward", public),

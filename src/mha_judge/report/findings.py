@@ -8,8 +8,9 @@ from difflib import ndiff
 from typing import Any, NamedTuple
 
 from ..calling.form import Form, phrase
-from ..diagnosis.finding import Excerpt, Finding, Fix
+from ..diagnosis.finding import Finding, Fix
 from ..messages import Joined, Message, Plural
+from ..source.text import IN_A_CELL, Excerpt
 from .language import capitalised, text
 from .layout import width
 from .terminal import GREEN, RED, YELLOW, Line, inert, quoted, wrapped
@@ -29,11 +30,13 @@ class Hint(NamedTuple):
     fix: Fix | None
     mistake: str
     partial_fix: Fix | None = None  # one of some that mend only part of the file
+    file: str | None = None  # the name of the one that the line is in
 
     def as_json(self) -> dict[str, Any]:
         return {
             "stage": self.stage,
             "message": self.message.replace("\n", " "),
+            "file": self.file,
             "line": self.line,
             "cell": self.cell,
             "fix": _fix_json(self.fix),
@@ -51,7 +54,8 @@ def hint_of(finding: Finding, form: Form) -> Hint:
     place = finding.excerpt and finding.excerpt.place
     line, cell = (place.line, place.cell) if place else (None, None)
     whole, partial = (finding.fix, None) if finding.is_whole else (None, finding.fix)
-    return Hint(finding.stage, message, line, cell, whole, finding.mistake, partial)
+    file = place.file if place and place.file != IN_A_CELL else None
+    return Hint(finding.stage, message, line, cell, whole, finding.mistake, partial, file)
 
 
 def finding_lines(findings: Sequence[Finding], form: Form, flag: str = "--fix") -> Iterator[Line]:

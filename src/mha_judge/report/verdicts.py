@@ -41,6 +41,11 @@ class FeatureReport(NamedTuple):
     detail: str
 
 
+class LimitReport(NamedTuple):
+    name: str
+    detail: str
+
+
 class Report(str):
     """What `check` found. It is also the text of the report, so that pytest shows it whole."""
 
@@ -48,7 +53,9 @@ class Report(str):
     judged: bool  # False where the judge declines
     form: str | None  # what was judged, and how it was called
     features: list[FeatureReport]  # what was tested
-    untested: list[str]  # parameters that were never varied
+    limits: list[LimitReport]  # calls that it gets wrong, but that the usual task never makes
+    untested: list[str]  # parameters that were never varied, and calls that could not be made
+    uses: list[str]  # the ready-made attentions that it calls
     cases: list[CaseReport]
     diagnosis: list[Hint]
     warnings: list[str]
@@ -70,7 +77,8 @@ class Report(str):
         ]
         lacking = text(Message("it is required, and missing"))
         report.features += [FeatureReport(name, Verdict.WA, lacking) for name in judgement.missing]
-        report.untested = judgement.untested
+        report.limits = [LimitReport(name, text(seen)) for name, seen in judgement.limits.items()]
+        report.untested, report.uses = list(judgement.untested), judgement.uses
         report.cases = [_case_report(result) for result in results]
         report.diagnosis = [hint_of(finding, form or Form()) for finding in judgement.findings]
         report.warnings = list(map(text, judgement.warnings))
@@ -89,7 +97,9 @@ class Report(str):
             "features": [
                 {**feature._asdict(), "verdict": feature.verdict.value} for feature in self.features
             ],
+            "limits": [limit._asdict() for limit in self.limits],
             "untested": self.untested,
+            "uses": self.uses,
             "cases": list(map(_case_json, self.cases, self.judgement.results)),
             "not_run": self.not_run,
             "diagnosis": [hint.as_json() for hint in self.diagnosis],
@@ -161,9 +171,20 @@ def _page(judgement: Judgement, rerun: str, every_case: bool) -> Iterator[Line]:
     tally = Message("({passed} of {total} cases passed)")
     if left_out:
         tally = Message("({passed} of {total} cases passed, {left_out} not run)")
-    yield verdict_line(
-        judgement.verdict, tally.filled(passed=passed, total=judgement.total, left_out=left_out)
-    )
+    tally = tally.filled(passed=passed, total=judgement.total, left_out=left_out)
+    yield verdict_line(judgement.verdict, Joined([tally, _reservations(judgement)], Message("; ")))
+
+
+def _reservations(judgement: Judgement) -> Text:
+    """What keeps an AC from being the whole story, by name."""
+    if judgement.verdict is not Verdict.AC:
+        return ""
+    limits, untested = Joined(judgement.limits), Joined(judgement.untested)
+    parts = [
+        Message("limits: {names}", names=limits) if limits else "",
+        Message("not tested: {names}", names=untested) if untested else "",
+    ]
+    return Joined(parts, Message("; "))
 
 
 def _covered(judgement: Judgement, in_detail: bool) -> Iterator[Line]:
@@ -176,10 +197,14 @@ def _covered(judgement: Judgement, in_detail: bool) -> Iterator[Line]:
     yield from wrapped(
         Message("Tested: {names}.", names=Joined(names) or Message("one head, on Q, K and V"))
     )
-    if judgement.untested:
-        yield from wrapped(
-            Message("Not tested: {names}.", names=Joined(judgement.untested)), YELLOW
-        )
+    if judgement.uses:
+        yield from wrapped(Message("Uses: {names}.", names=Joined(judgement.uses)))
+    for name, seen in judgement.limits.items():
+        yield from wrapped(Message("Limit ({name}): {seen}.", name=name, seen=seen), YELLOW)
+    for name, reason in judgement.untested.items():
+        if reason:
+            words = Message("Not tested ({name}): {reason}.", name=name, reason=reason)
+            yield from wrapped(words, YELLOW)
 
 
 def _right_and_wrong(tested: Sequence[Tested]) -> Iterator[Line]:
@@ -197,9 +222,8 @@ def warning_lines(warnings: Sequence[Text]) -> Iterator[Line]:
 
 def _failure(failure: Result) -> Iterator[Line]:
     case, sizes = failure.case, failure.problem.dimensions
-    yield Line(
-        text(Message("Smallest failing case: {name} ({sizes})", name=case.name, sizes=sizes))
-    )
+    heading = Message("Smallest failing case: {name} ({sizes})", name=case.name, sizes=sizes)
+    yield Line(text(Message("Failing case: {name}", name=case.name) if case.is_check else heading))
     if case.description:
         about = Message("About it: {description}", description=description_of(case)[:300])
         yield from wrapped(about, indent="  ")

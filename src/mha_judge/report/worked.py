@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from math import prod
+
 import numpy as np
 
-from ..attention import forward
-from ..attention.answer import solve
+from ..attention import backward, forward
+from ..attention.answer import Key, solve
 from ..attention.problem import Array, Problem
 from ..calling.form import Form, phrase
-from ..messages import Message, Text, lines
+from ..messages import Joined, Message, Text, lines
 from ..run.verdicts import Trial
 from .terminal import say, say_quoted, table
 
@@ -59,7 +61,7 @@ def show_steps(problem: Problem, heads: int) -> None:
     say(Message("\n1. Project"))
     for name, matrix in zip("QKV", forward.project(p)):
         show_matrix(f"{name} = X W_{name} + b_{name}", matrix)
-    if p.precision:
+    if forward.steps_for(p).turn is not forward.turn:
         say(Message("In each head, Q and K then turn by each token's position."))
         for name, M in zip("QK", forward.heads_of(p, forward.steps_for(p))):
             show_matrix(Message("{name}, rotated", name=name), forward.merge(M))
@@ -77,6 +79,21 @@ def show_steps(problem: Problem, heads: int) -> None:
     say(Message("\n3. Merge, and project again"))
     show_matrix(Message("H = the heads side by side"), H)
     show_matrix("O = H W_O + b_O", O)
+    if p.has(backward.Backward):
+        _show_backward(p, heads)
+
+
+def _show_backward(p: Problem, heads: int) -> None:
+    d = backward.differentiate(p)
+    say(Message("\n4. Go back, from dO"))
+    show_matrix("dH = dO W_Oᵀ", forward.merge(d.dH))
+    for i in range(min(heads, p.h)):
+        show_matrix(f"dP_{i} = dH_{i} V_{i}ᵀ", d.dP[i])
+        show_matrix(f"dS_{i} = P_{i} * (dP_{i} - rowsum(dP_{i} * P_{i}))", d.dS[i])
+    show_matrix("dQ = dS K / √d_k", forward.merge(d.dQ))
+    show_matrix("dK = dSᵀ Q / √d_k", forward.merge(d.dK))
+    show_matrix("dV = Pᵀ dH", forward.merge(d.dV))
+    show_matrix("dX = dQ W_Qᵀ + dK W_Kᵀ + dV W_Vᵀ", backward.gradients(p)["X"])
 
 
 def show_counterexample(trial: Trial, form: Form) -> None:
@@ -89,9 +106,17 @@ def show_counterexample(trial: Trial, form: Form) -> None:
     _show_extras(problem)
     say()
     title = Message("Expected") if problem.features else Message("Expected, by reference_naive.py")
-    show_matrix(title, trial.key.want)
+    _show_answer(title, trial.key.want, trial.key)
     if trial.outcome.output is not None:
-        show_matrix(Message("Yours"), trial.outcome.output)
+        _show_answer(Message("Yours"), trial.outcome.output, trial.key)
+
+
+def _show_answer(title: Text, answer: Array, key: Key) -> None:
+    if not key.parts:
+        show_matrix(title, answer)
+    ends = np.cumsum([prod(shape) for _, shape in key.parts], dtype=int)
+    for (name, shape), numbers in zip(key.parts, np.split(answer[0], ends)):
+        show_matrix(Joined([title, f"d{name}"], Message(": ")), numbers.reshape(shape))
 
 
 def _show_extras(problem: Problem) -> None:
@@ -100,6 +125,8 @@ def _show_extras(problem: Problem) -> None:
         show_matrix(Message("The tokens for the keys"), keys)
     if values is not problem.X:
         show_matrix(Message("The tokens for the values"), values)
+    if problem.has(backward.Backward):
+        show_matrix("dO", backward.upstream(problem))
     if starts := sorted({call.span.start for call in problem.calls()}):
         say(Message("A call starts at each of these tokens: {starts}.", starts=starts))
     if (visible := problem.visible()) is not None:

@@ -45,6 +45,13 @@ class LiveRunner(BaseRunner):
             raise KeyboardInterrupt
         return replace(outcome, printed=printed.getvalue()[:PRINT_CAP])
 
+    def check(self, name: str) -> Outcome:
+        loading = self.load()
+        if not (self._loading and (loaded := self._loading[0])):
+            return loading
+        with _quiet():
+            return running.check(loaded, name)
+
     def close(self) -> None:
         if self._undo:
             self._undo.close()

@@ -14,6 +14,7 @@ import numpy as np
 from ..attention.problem import Array, Problem
 from ..calling.call import Answer
 from ..calling.form import Form
+from ..calling.properties import Found
 from ..calling.streams import InputFormat
 from ..messages import Text, UsageError
 from ..source.text import Place, Source, read_source
@@ -111,6 +112,8 @@ class Outcome:
     missing_module: str = ""  # one that it failed to import
     declined: bool = False  # a CE that is no fault of the submission's: it was not judged
     form: Form | None = None  # of a submission that loaded
+    found: Found | None = None  # by a check
+    uses: Sequence[str] = ()  # the ready-made attentions that it called
 
     @classmethod
     def of(cls, answer: Answer, **more: Any) -> Outcome:
@@ -138,6 +141,10 @@ class BaseRunner(ABC):
     @abstractmethod
     def call(self, problem: Problem, *, reload: bool = False) -> Outcome:
         """One call, on a problem that fits the form. `reload` clears what earlier ones kept."""
+
+    def check(self, name: str) -> Outcome:
+        """What one of its form's checks finds."""
+        return Outcome()
 
     @abstractmethod
     def close(self) -> None: ...

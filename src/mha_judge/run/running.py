@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
 
+from ..arrays import TORCH
 from ..attention.problem import Problem
 from ..calling.budget import RanAway
 from ..calling.call import Called
@@ -23,6 +24,7 @@ from .crashes import EmptyInput, outcome_of
 from .outcome import Outcome, Submission, Verdict
 
 SMALL_WIDTH = 16  # above it, a call would pay for the collector's walk over the new lists
+LISTENED_TO = 100  # numbers in X; listening to PyTorch would add to the times of larger cases
 
 
 def load(
@@ -99,11 +101,16 @@ def call(
 
     EmptyInput.was_read = False
     try:
-        called = loaded.call(problem, around_call=measured())
+        with TORCH.ready_made_calls(is_on=problem.X.size <= LISTENED_TO) as calls:
+            called = loaded.call(problem, around_call=measured())
     except (MemoryError, Declined) as error:
         called = Called(crash=error)
     if (crash := called.crash) is None:
-        return Outcome.of(called.answer, **figures)
+        return Outcome.of(called.answer, uses=sorted({call.name for call in calls}), **figures)
     verdict = Verdict.MLE if isinstance(crash, MemoryError) else Verdict.RE
     outcome = outcome_of(verdict, crash, loaded.script.source)
     return replace(outcome, message=lines(outcome.message, loaded.advice), **figures)  # type: ignore[arg-type]
+
+
+def check(loaded: Loaded, name: str) -> Outcome:
+    return Outcome(found=loaded.check(name))

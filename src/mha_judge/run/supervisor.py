@@ -24,9 +24,10 @@ from ..files import decoded, scratch_folder, temporary_files_in
 from ..messages import Message, UsageError, lines
 from .outcome import PRINT_CAP, BaseRunner, Limits, Outcome, Submission, Verdict
 from .system import POLL_SECONDS, Child, Stopwatch
-from .worker import Call, Doing, Experiment, Phase, Preload, Reply, Request
+from .worker import Call, Check, Doing, Experiment, Phase, Preload, Reply, Request
 
 LOAD_SECONDS = 10.0
+CHECK_SECONDS = 60.0  # only a cap: a check makes many calls, and each has a budget of its own
 SETUP_SECONDS = 60.0  # for the judge's own work in the worker, and for importing libraries
 LIBRARY_MIB = 4096.0  # the most that is let off for libraries; PyTorch for CUDA can pass 512
 LISTED_BYTES = 40  # a number in an array, and again as a float in a list
@@ -167,6 +168,11 @@ class Runner(BaseRunner):
         """What `function(loaded, *arguments)` gives in the worker. None if it did not end well."""
         self.load()
         return self._ask(Experiment(function, arguments), seconds).found if self._worker else None
+
+    def check(self, name: str) -> Outcome:
+        loading = self.load()
+        seconds = max(CHECK_SECONDS, self.limits.seconds)
+        return self._outcome(Check(name), seconds) if self._worker else loading
 
     def call(self, problem: Problem, *, reload: bool = False, trace: bool = False) -> Outcome:
         loading = self.load()

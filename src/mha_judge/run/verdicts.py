@@ -6,9 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
 
 from ..attention.answer import DEFAULT_TOLERANCE, Key, Tolerance, model_key
 from ..attention.problem import Problem
+from ..attention.recipes import ORDINARY
+from ..calling.properties import Found, Property
 from ..cases.case import Case, cautions
 from ..cases.drawn import Random, draw_inputs, draw_shape
 from ..messages import Message, Text
@@ -79,8 +83,36 @@ def judge(runner: BaseRunner, cases: Sequence[Case], tolerance: Tolerance) -> It
                 return
 
 
+class Checked(NamedTuple):
+    """What one check came to. It has a result if it counts as a case."""
+
+    check: Property
+    found: Found | None
+    result: Result | None
+
+
+def run_checks(
+    runner: BaseRunner, checks: Sequence[Property], forbidden_limits: Sequence[str] = ()
+) -> Iterator[Checked]:
+    problem = runner.form.fit(ORDINARY)
+    for check in checks:
+        outcome = runner.check(check.name)
+        found = outcome.found
+        if found and found.counts == "limit" and check.name in forbidden_limits:
+            found = found.as_fault()
+        if found and found.counts == "fault":
+            verdict = Verdict.RE if found.crashes else Verdict.WA
+            outcome = replace(outcome, verdict=verdict, message=found.sentence, found=found)
+        result = None
+        if outcome.verdict is not Verdict.AC or (found and found.counts == "held"):
+            about = Message("It checks that {about}.", about=check.about)
+            case = Case(check.case, Path(check.name), problem, about, is_check=True)
+            result = Result(problem, model_key(problem), outcome, case, [])
+        yield Checked(check, found, result)
+
+
 def overall(results: Iterable[Trial]) -> Verdict:
-    return min((result.verdict for result in results), key=list(Verdict).index)
+    return min((result.verdict for result in results), key=list(Verdict).index, default=Verdict.AC)
 
 
 def smallest_failure(results: Sequence[Result]) -> Result | None:
@@ -89,7 +121,9 @@ def smallest_failure(results: Sequence[Result]) -> Result | None:
     deciding = [
         result for result in results if result.verdict is verdict and verdict is not Verdict.AC
     ]
-    return min(deciding, key=lambda result: result.problem.X.size, default=None)
+    return min(
+        deciding, key=lambda result: (result.case.is_check, result.problem.X.size), default=None
+    )
 
 
 def random_trials(

@@ -45,6 +45,10 @@ class Call(NamedTuple):
     trace: bool = False  # measure allocations, which slows the call
 
 
+class Check(NamedTuple):
+    name: str
+
+
 class Experiment(NamedTuple):
     """A function to run on the loaded submission."""
 
@@ -58,7 +62,7 @@ class Preload(NamedTuple):
     modules: Sequence[str]
 
 
-Request = Union[Submission, Call, Experiment]
+Request = Union[Submission, Call, Check, Experiment]
 
 
 class Reply(NamedTuple):
@@ -162,6 +166,8 @@ class Worker:
                 if isinstance(request, Call):
                     return Reply(self.call(self.loaded, request))
                 self.phases.begin(Doing.RUNNING)
+                if isinstance(request, Check):
+                    return Reply(running.check(self.loaded, request.name))
                 return Reply(found=request.function(self.loaded, *request.arguments))
         except UsageError as error:
             return Reply(error=error.text)

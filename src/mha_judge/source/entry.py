@@ -60,7 +60,7 @@ class _Definitions:
     def __init__(self, script: Script) -> None:
         statements = script.statements
         self.every = {s.node.name: s for s in statements if isinstance(s.node, DEFINITIONS)}
-        self.main = [name for name in self.every if not names.HELPER.search(name)]
+        self.main = [name for name in self.every if not _is_helper(name)]
         self.uses = _uses(script)
         self._used_by = reversed_edges(self.uses)
         attend = (s for s in statements if any(map(ATTENDS.search, s.declared)))
@@ -73,14 +73,14 @@ class _Definitions:
         multi_head = list(filter(self._is_multi_head, named))
         yield self._without_blocks(multi_head, multi_head)
         attending = [name for name in self.every if name in self._attending]
-        with_heads = [
-            n for n in attending if not names.HELPER.search(n) and _has_heads(self.every[n])
-        ]
+        with_heads = [n for n in attending if not _is_helper(n) and _has_heads(self.every[n])]
         yield self._without_blocks(with_heads, named + with_heads)
         yield named
         with_keys = [name for name in attending if _has_keys(self.every[name].parameters)]
-        yield [name for name in with_keys if not names.HELPER.search(name)]
-        yield list(filter(names.MULTI_HEAD.search, with_keys))
+        yield [name for name in with_keys if not _is_helper(name)]
+        passes = [n for n in self.every if names.BACKWARD.search(n) and not names.CHECK.search(n)]
+        yield [name for name in with_keys if names.MULTI_HEAD.search(name) and name not in passes]
+        yield [name for name in passes if _has_keys(self.every[name].parameters)]
         yield ["Solution"] if "Solution" in self.every else []
 
     def _is_named_attention(self, name: str) -> bool:
@@ -95,6 +95,11 @@ class _Definitions:
         """The pool without the blocks that wrap attention and add to it: norms, an MLP."""
         outer = reached_by_another(inner, self._used_by)
         return [name for name in pool if not (WRAPPER.search(name) and name in outer)]
+
+
+def _is_helper(name: str) -> bool:
+    is_backward = names.BACKWARD.search(name) and not name[0].isupper()  # a class may have both
+    return bool(names.HELPER.search(name) or is_backward)
 
 
 def _uses(script: Script) -> dict[str, set[str]]:

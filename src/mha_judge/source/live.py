@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import inspect
 import linecache
-import re
 import sys
 from contextlib import suppress
 from functools import partial
@@ -13,7 +12,8 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
-from .text import IN_A_CELL, Place, Source
+from .names import backward_of
+from .text import Place, Source, shown_name
 
 LAMBDA = "<lambda>"
 MADE_UP = Place("", 0, is_rewritten=True)
@@ -50,6 +50,8 @@ def source_of(entry: Any) -> tuple[Source, str, dict[str, Any]]:
 
     name = getattr(entry, "__name__", type(entry).__name__).replace(LAMBDA, "anonymous")
     add(name, entry)
+    if inspect.isfunction(entry) and (companion := backward_of(name, scope)):
+        add(companion, scope[companion])
     text = "\n".join(line for line, _ in lines)
     path = Path(function.__code__.co_filename if function else name)
     return Source(path, text, [place for _, place in lines]), name, scope
@@ -93,8 +95,7 @@ def _definition(
         tree = ast.parse("\n".join(lines))
     except SyntaxError:
         return None
-    is_cell = re.search(r"ipykernel_|<ipython-input", code.co_filename)
-    file = IN_A_CELL if is_cell else Path(code.co_filename).name
+    file = shown_name(code.co_filename)
     for node in ast.walk(tree):
         if isinstance(node, ast.Lambda) and (LAMBDA, node.lineno) == (name, code.co_firstlineno):
             line = f"def {alias}({ast.unparse(node.args)}): return {ast.unparse(node.body)}"

@@ -6,6 +6,7 @@ Patterns are tried in order, on a name in lower case without underscores.
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from enum import Enum, auto
 from functools import cache
 from typing import NamedTuple, Union
@@ -26,6 +27,11 @@ class Role(Enum):
     MAX_LENGTH = auto()
     BATCH_SIZE = auto()
     CONFIG = auto()
+    # For a backward pass:
+    GRADIENT = auto()  # of the output
+    RESULT = auto()  # the output itself
+    ATTENTION_WEIGHTS = auto()
+    LOG_SUM_EXP = auto()  # of each row of scores
 
 
 class Weight(NamedTuple):
@@ -110,8 +116,21 @@ LAYERS = {
 }
 _AFFIXES = "projection|proj|linear|layers?|dense|transform|matrix|heads?|lin|mat|net|fc|^to"
 
+_OUTPUT = "(?:o|y|z|h|out|outputs?|attn|attention|context|attnout|attnoutput|result|upstream)"
+BACKWARD_ROLES = {
+    f"(?:d|dld|g|grads?|gradients?|delta){_OUTPUT}|{_OUTPUT}(?:grad|gradient|error|bar)s?"
+    "|(?:upstream|incoming|top|prev|next)?(?:g|grads?|gradients?|delta|error|err)|upstream"
+    "|d(?:l|loss)|cotangent": Role.GRADIENT,
+    "o|y|out|output": Role.RESULT,
+    "p|a|att|attn|attention"
+    "|(?:att|attn|attention|softmax)?(?:weights|probs)": Role.ATTENTION_WEIGHTS,
+    "l|lse|logsumexp": Role.LOG_SUM_EXP,
+}
+BACKWARD = re.compile("backward|bwd|back_?prop|vjp|_grad(?:ient)?s?$", re.I)
+FORWARD = re.compile("forward|fwd", re.I)
 ATTENTION = re.compile("at+ent|atten|attn|mh.?a|msa|sdpa|head$|multi.?head|dot.?prod", re.I)
 MULTI_HEAD = re.compile("mu?l?i?ti?l?.?head|mhs?a|msa", re.I)
+CHECK = re.compile("test|check|numeric|finite|verif|compar|demo|bench|torch|autograd|ref", re.I)
 HELPER = re.compile(
     "^_*(?:test|demo|main|run|check|plot|show|print|example|visual)"
     "|^_*(?:split|merge|combine|concat)(?!.*attention$)"
@@ -134,6 +153,32 @@ def roles(name: str) -> list[Part]:
 def role(name: str) -> Part | None:
     """The likeliest of them."""
     return next(iter(roles(name)), None)
+
+
+def backward_role(name: str) -> Role | None:
+    """What a parameter of a backward pass takes, if it is none of the forward's."""
+    return next((role for words, role in BACKWARD_ROLES.items() if is_named(name, words)), None)
+
+
+def backward_of(name: str, others: Iterable[str]) -> str | None:
+    """The one of these that is named as the backward pass of a function: `x_backward` for `x`."""
+    passes = [other for other in others if BACKWARD.search(other) and not CHECK.search(other)]
+    stems = {_plain(BACKWARD.sub("", other)): other for other in passes}
+    if BACKWARD.search(name):
+        return None
+    if own := stems.get(_plain(FORWARD.sub("", name))):
+        return own
+    is_multi_head = bool(MULTI_HEAD.search(name))
+    alike = [
+        other
+        for stem, other in stems.items()
+        if (ATTENTION.search(stem) or not stem) and bool(MULTI_HEAD.search(stem)) == is_multi_head
+    ]
+    return alike[0] if len(alike) == 1 else None
+
+
+def is_named(name: str, pattern: str) -> bool:
+    return bool(re.fullmatch(pattern, _plain(name)))
 
 
 def is_plural(name: str) -> bool:

@@ -17,6 +17,7 @@ from ..messages import Message
 from .effects import Effects, Imported
 from .imports import file_of_import
 from .lazy import ASKS_FOR, make_lazy
+from .names import backward_of
 from .needs import Needs
 from .notebook import GIVEN_NAMES, module_meant
 from .statement import IMPORTS, Statement, compiled, statements_of, written_origin
@@ -63,8 +64,14 @@ class Script:
     def needed(self, name: str) -> list[Statement]:
         """The statements that `name` depends on, in the order of the file."""
         if name not in self._needed:
-            self._needed[name] = self.needed_in(self._home(name), [name])
+            self._needed[name] = self.needed_in(self._home(name), [name, *self._companions(name)])
         return self._needed[name]
+
+    def _companions(self, name: str) -> list[str]:
+        """The backward pass that goes with a function, if the file has one."""
+        functions = [s.node.name for s in self.statements if isinstance(s.node, ast.FunctionDef)]
+        companion = backward_of(name, functions) if name in functions else None
+        return [companion] if companion else []
 
     def needed_in(self, module: str, names: Collection[str]) -> list[Statement]:
         """The same for names of a module that a notebook writes, or of "", the file itself."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from codecs import BOM_UTF8
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from ..messages import Message, Text
 from .notebook import read_cells
 
 IN_A_CELL = "<cell>"  # the file of a live definition in a notebook, whose name is unknown
+CELL_FILE = r"ipykernel_|ipython-input"  # as Jupyter, IPython and Colab name a cell
 
 
 class NotLoaded(Exception):
@@ -51,6 +53,12 @@ class Place(NamedTuple):
         return where.filled(file=self.file, cell=self.cell, line=self.line)
 
 
+class Excerpt(NamedTuple):
+    place: Place
+    code: str
+    columns: Sequence[int] = (0, 0)  # where the part at fault starts and ends
+
+
 @dataclass(frozen=True)
 class Source:
     path: Path
@@ -66,6 +74,14 @@ class Source:
 
     def place(self, line: int) -> Place:
         return self.places[line - 1] if self.places[line - 1 :] else Place(self.path.name, line)
+
+    def excerpt(self, line: int) -> Excerpt:
+        return Excerpt(self.place(line), self.lines[line - 1])
+
+
+def shown_name(file: str) -> str:
+    """The name by which a report knows the file of a piece of code."""
+    return IN_A_CELL if re.search(CELL_FILE, file) else Path(file).name
 
 
 def read_source(path: Path) -> Source:

@@ -2,7 +2,20 @@
 
 from ..attention.forward import STAGES
 from ..attention.mistakes import MISTAKES
-from . import batch, cache, causal, cross, dropout, groups, mask, rope, tiles, window
+from . import (
+    backward,
+    batch,
+    cache,
+    causal,
+    cross,
+    dropout,
+    groups,
+    mask,
+    rope,
+    switches,
+    tiles,
+    window,
+)
 from .variant import Variant
 
 # They examine a submission in this order. Add at the end: a feature's place seeds its cases.
@@ -17,6 +30,8 @@ VARIANTS: list[Variant] = [
     window.SlidingWindow(),
     tiles.Tiles(),
     cache.Cache(),
+    switches.Switches(),
+    backward.HandWrittenBackward(),
 ]
 
 FEATURES = {feature.name: feature for variant in VARIANTS for feature in variant.features}

@@ -18,11 +18,13 @@ from ..arrays import NUMPY, library_of
 from ..attention.mistakes import Mistake, Section
 from ..attention.problem import Array, Feature, Problem
 from ..messages import Message
+from . import window
 from .parameters import (
     DEFAULT,
     OMITTED,
     Built,
     Declared,
+    Fixed,
     Parameter,
     Site,
     Supplier,
@@ -43,11 +45,12 @@ Tried = list[tuple[Suppliers, Attempt]]
 @dataclass(frozen=True)
 class Stepped(Feature):
     step: int = 1  # tokens in each call after the first
-    has_prompt: bool = True
+    prompt: str = "half"  # of the tokens come in the first call; or "one", or "most"
     is_second: bool = False  # another sequence went first
 
     def _spans(self, T: int) -> list[slice]:
-        prompt = max((T + 1) // 2, T - MOST_CALLS) if self.has_prompt else 1
+        lengths = {"one": 1, "half": max((T + 1) // 2, T - MOST_CALLS), "most": max(T - 1, 1)}
+        prompt = lengths[self.prompt]
         starts = [0, *range(prompt, T, self.step)]
         return [slice(start, stop) for start, stop in zip(starts, [*starts[1:], T])]
 
@@ -65,21 +68,11 @@ class Stepped(Feature):
         return visible
 
 
-@dataclass(frozen=True)
-class Repeated(Feature):
-    """A whole call, after one with other tokens and these features."""
-
-    before: tuple[Feature, ...] = ()
-
-    def calls(self, problem: Problem) -> list[Problem]:
-        whole = problem.but(span=slice(0, problem.T))
-        return [whole.but(X=-problem.X[::-1]).adding(*self.before), whole]
-
-
 CACHED = Stepped("cache", Message("with a cache: a prompt, and then one token at a time"))
-FROM_EMPTY = Stepped("cache_from_empty", Message("one token at a time"), has_prompt=False)
+FROM_EMPTY = Stepped("cache_from_empty", Message("one token at a time"), prompt="one")
 SECOND = Stepped("cache_again", Message("with a cache, after another sequence"), is_second=True)
-IN_TWOS = Stepped("cache_in_twos", "", step=2)
+IN_TWOS = Stepped("cache_in_twos", Message("with a cache, two new tokens at a time"), step=2)
+LONG_PROMPT = Stepped("cache_long_prompt", Message("with a cache and a long prompt"), prompt="most")
 MISTAKES: list[Mistake] = []
 
 
@@ -165,7 +158,7 @@ class Store:
 
 class Cache(Variant):
     name = "cache"
-    features = (CACHED, FROM_EMPTY, SECOND)
+    features = (CACHED, FROM_EMPTY, SECOND, IN_TWOS, LONG_PROMPT)
     mistakes = MISTAKES
     trait = Message("with a cache")
     reason = Message(
@@ -210,8 +203,7 @@ class Cache(Variant):
         if (protocol_meant := intended(callee, tried)) is not None:
             return _coverage(callee, protocol_meant, probe)
         if named := [*cache_parameters(callee), *callee.suppliers(Switch)]:
-            note = Message("its {name} was not tested: it took no cache that the judge knows")
-            callee.cannot_test(note.filled(name=named[0].name))
+            callee.cannot_test(named[0].name, Message("it took no cache that the judge knows"))
         return None
 
     def allows(self, callee: Callee, problem: Problem) -> bool:
@@ -271,7 +263,40 @@ def intended(callee: Callee, tried: Tried) -> Suppliers | None:
         if _passes_a_cache([protocol[p] for p in caches], attempt, uncached)
     ]
     running = [protocol for protocol, attempt in meant if attempt.output is not None]
-    return next(iter(running or [protocol for protocol, _ in meant]), None)
+    likely = running or [protocol for protocol, _ in meant]
+    return likely[0] if likely else _handed_back_unchanged(callee, tried, caches)
+
+
+@dataclass(frozen=True)
+class Earlier(Supplier):
+    """A cache of two made-up tokens."""
+
+    axes: str  # of B, h, T, k (a head's width) and w (that of all the key heads)
+    is_pair: bool
+
+    def value(self, problem: Problem) -> Any:
+        h, d_k = problem.key_heads, problem.d_k
+        sizes = {"B": 1, "h": h, "T": 2, "k": d_k, "w": h * d_k}
+        array = np.ones([sizes[axis] for axis in self.axes])
+        return (array, array) if self.is_pair else array
+
+
+def _handed_back_unchanged(
+    callee: Callee, tried: Tried, caches: list[Parameter]
+) -> Suppliers | None:
+    """The protocol of code that reads a cache, and returns the very one that it was given."""
+    usual, batch = callee.attempt(callee.probe), "B" if "B" in callee.layout else ""
+    for axes in ("hTk", "Thk", "Tw"):
+        made_up = dict.fromkeys(caches, Earlier(batch + axes, is_pair=len(caches) == 1))
+        switches = {p: Fixed(True) for p in callee.suppliers(Switch)}
+        attempt = callee.attempt(callee.probe, {**made_up, **switches})
+        if not attempt.differs_from(usual):
+            continue
+        for protocol, _ in tried:
+            taken = {p: protocol[p].carried(attempt.result, None, None) for p in caches}
+            if all(taken[p] is attempt.arguments[p] for p in caches):
+                return protocol
+    return None
 
 
 def _may_lack_a_position(callee: Callee) -> bool:
@@ -308,6 +333,10 @@ def _coverage(callee: Callee, protocol: Suppliers, probe: Problem) -> Coverage:
     caches, features = cache_parameters(callee), [CACHED, FROM_EMPTY]
     if caches or callee.traits.can_reset or callee.attempt(probe.adding(SECOND)).right:
         features.append(SECOND)  # or else each sequence needs a layer of its own
+    if "chunks" in callee.task.forbidden_limits:
+        features.append(IN_TWOS)
+    if window.SlidingWindow.name in callee.coverage:  # a cache may be cut to the window too early
+        features.append(LONG_PROMPT)
     if not caches:
         from_start = Message("kept inside, from a starting position")
         detail = from_start if callee.suppliers(Start) else Message("kept inside")

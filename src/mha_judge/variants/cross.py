@@ -79,12 +79,17 @@ def may_take_other_lengths(callee: Callee) -> bool:
 
 
 def _means_to_take_them(callee: Callee) -> bool:
+    """Whether other lengths are tested. A class with separate inputs has promised them."""
+    if CrossAttention.name in callee.task.forbidden_limits:
+        return True
     if callee.suppliers(tiles.Block):  # it is mostly written for one sequence
         lengths = MORE_KEYS, FEWER_KEYS
         return all(callee.attempt(callee.probe.adding(n, tiles.RAGGED)).right for n in lengths)
     attempt = callee.attempt(callee.probe.adding(MORE_KEYS))
     is_titled_so = any(map(SELF_ATTENTION.search, callee.traits.titles))
-    is_for_itself = attempt.refused or is_titled_so or callee.suppliers(cache.Part)
+    is_plain_function = callee.traits.is_function and not callee.declared.mentions("cross")
+    has_cache = callee.suppliers(cache.Part)
+    is_for_itself = attempt.refused or is_titled_so or is_plain_function or has_cache
     return not (callee.works and attempt.crash and is_for_itself)
 
 

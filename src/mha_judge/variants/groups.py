@@ -109,8 +109,7 @@ class GroupedQueries(Variant):
         if not (names or attempt.right or callee.declared.is_titled(self.suggested_by)):
             return None
         if attempt.misfits and traits.owns_weights:
-            note = Message("its layers for K and V do not follow {name}, so no groups were tested")
-            callee.cannot_test(note.filled(name=names[0]))
+            callee.cannot_test(names[0], Message("its layers for K and V do not follow it"))
             return None
         detail = Message("one, some and all key heads, shared in consecutive runs")
         other = replace(SOME, alternate=True)

@@ -59,6 +59,11 @@ class Holes(Feature):
         return np.tile(np.arange(problem.key_count) != 1, (problem.T, 1))
 
 
+class EmptyRow(Feature):
+    def visible(self, problem: Problem) -> Array:
+        return np.tile(np.arange(problem.T)[:, None] != 1, (1, problem.key_count))
+
+
 def _unpadded(problem: Problem) -> int:
     """How many keys are real: fewest in the middle of a batch, and more at its end."""
     hidden = (1 + (problem.batch_index or 1) + problem.neighbour) % 3
@@ -67,11 +72,22 @@ def _unpadded(problem: Problem) -> int:
 
 PAIRS = Pairs("mask", Message("with a mask"), batch_index=1)
 PADDING = Padding("padding", Message("with a mask that hides whole keys"), batch_index=1)
-HOLES = Holes("holes", "", batch_index=1)  # padding is often at the end, so this is only a warning
+# The usual task gives neither of these, so they only name a limit.
+HOLES, EMPTY_ROW = Holes("holes", "", batch_index=1), EmptyRow("empty_row", "", batch_index=1)
 
 # The last T is the keys'. Shapes that give each sequence its own mask come first: they test more.
 Axes = tuple[str, ...]
-PAIR_SHAPES = ["B,1,T,T", "B,T,T", "T,T", "B,h,T,T", "B·h,T,T", "T,T,B"]
+PAIR_SHAPES = [
+    "B,1,T,T",
+    "B,T,T",
+    "T,T",
+    "B,h,T,T",
+    "B·h,T,T",
+    "T,T,B",
+    "1,T,T",
+    "1,1,T,T",
+    "h,T,T",
+]
 KEY_SHAPES = ["B,T", "B,1,T", "B,1,1,T", "T"]
 LENGTHS_SHAPES = ["B,T", "B,1,T", "B,1,1,T", "B,1,1,1,T"]  # the T is summed away
 
@@ -80,19 +96,25 @@ LENGTHS_SHAPES = ["B,T", "B,1,T", "B,1,1,T", "B,1,1,1,T"]  # the T is summed awa
 class Meaning:
     words: Message
     encode: Callable[[Array], Array]
+    hides: str = ""  # its word in --mask-hides
 
 
 LENGTHS = Meaning(Message("of lengths"), lambda visible: visible.sum(axis=-1))
-ADDED = Meaning(Message("added to the scores"), lambda visible: np.where(visible, 0.0, -1e9))
-INFINITE = Meaning(Message("-inf = hidden"), lambda visible: np.where(visible, 0.0, -np.inf))
+ADDED = Meaning(
+    Message("added to the scores"), lambda visible: np.where(visible, 0.0, -1e9), "added"
+)
+INFINITE = Meaning(
+    Message("-inf = hidden"), lambda visible: np.where(visible, 0.0, -np.inf), "added"
+)
 MEANINGS = [
-    Meaning(Message("False = hidden"), lambda visible: visible),
-    Meaning(Message("True = hidden"), lambda visible: ~visible),
-    Meaning(Message("0 = hidden"), lambda visible: visible.astype(float)),
-    Meaning(Message("1 = hidden"), lambda visible: 1.0 - visible),
+    Meaning(Message("False = hidden"), lambda visible: visible, "false"),
+    Meaning(Message("True = hidden"), lambda visible: ~visible, "true"),
+    Meaning(Message("0 = hidden"), lambda visible: visible.astype(float), "false"),
+    Meaning(Message("1 = hidden"), lambda visible: 1.0 - visible, "true"),
     ADDED,
     INFINITE,
 ]
+HIDES = ("true", "false", "added")
 
 
 def parse_shape(text: str) -> Axes:
@@ -172,6 +194,8 @@ def conventions(parameter: Parameter, is_batched: bool, stated: Axes = ()) -> li
     is_padding = parameter.is_named(PADDING_NAME)
     found = []
     shapes = [stated] if stated else _usual_shapes(is_padding, is_batched)
+    if parameter.is_named("keypaddingmask") and not stated:  # PyTorch has settled its shape
+        shapes = shapes[:1]
     for axes in shapes:
         feature = PADDING if is_padding or axes.count("T") == 1 else PAIRS
         meanings = [*MEANINGS, LENGTHS] if axes == ("B", "T") and not stated else MEANINGS
@@ -182,7 +206,7 @@ def conventions(parameter: Parameter, is_batched: bool, stated: Axes = ()) -> li
 def _usual_shapes(is_padding: bool, is_batched: bool) -> list[Axes]:
     shapes = KEY_SHAPES + PAIR_SHAPES if is_padding else PAIR_SHAPES + KEY_SHAPES
     if not is_batched:
-        return _axes([shape for shape in shapes if "B" not in shape])
+        return _axes([shape for shape in shapes if "B" not in shape and "1,1" not in shape])
     return _axes([shape for shape in shapes if "B" in shape or not is_padding])
 
 
@@ -222,8 +246,7 @@ class Masks(Variant):
                 found[parameter] = mask
                 _adopt(callee, parameter, mask)
             else:
-                note = Message("its parameter {name} was not tested: {reason}")
-                callee.cannot_test(note.filled(name=parameter.name, reason=mask))
+                callee.cannot_test(parameter.name, mask)
         return _coverage({p: found[p] for p in parameters if p in found}) if found else None
 
     def allows(self, callee: Callee, problem: Problem) -> bool:
@@ -251,6 +274,8 @@ def candidates(callee: Callee, parameter: Parameter, taken: list[Feature]) -> li
     """Its conventions, but for the kinds of mask that other parameters have taken."""
     every = conventions(parameter, "B" in callee.layout, stated_shape(callee, parameter))
     free = [mask for mask in every if mask.feature not in taken]
+    if (hides := callee.task.mask_hides) and not parameter.is_named(LENGTHS_NAME):
+        free = [mask for mask in free if mask.meaning.hides == hides]
     supplier = callee.suppliers()[parameter]
     if supplier == NONE or (isinstance(supplier, Mask) and supplier.absent is None):
         return [replace(mask, required=False, absent=None) for mask in free]
@@ -271,7 +296,7 @@ def _coverage(masks: dict[Parameter, Mask]) -> Coverage:
 def _settled(callee: Callee, parameter: Parameter, masks: list[Mask]) -> Mask | Message:
     """The convention that the mask follows or, if wrong, means to. Or why neither is known."""
     if not masks:
-        return Message("a mask of its kind was")
+        return Message("another parameter takes a mask of its kind")
     tried: Tried = []
     for mask in masks:
         if mask.meaning is INFINITE and _only_dims(callee, added=tried[-1][1]):
@@ -288,9 +313,19 @@ def _settled(callee: Callee, parameter: Parameter, masks: list[Mask]) -> Mask | 
         return Message("it is a switch for causal attention")
     attempts = [attempt for _, attempt in tried]
     if stated_shape(callee, parameter) or _fails_on_any_mask(callee, parameter, attempts):
-        return masks[0]
+        return _furthest(tried)
     error = attempts[0].error_text[:120]
     return Message("it took no mask that the judge knows ({error})", error=error)
+
+
+def _furthest(tried: Tried) -> Mask:
+    """The first of the conventions that crash on the latest line, past any test of their shape."""
+
+    def reach(pair: tuple[Mask, Attempt]) -> tuple[bool, int]:
+        _, attempt = pair
+        return not attempt.refused, len(attempt.lines)
+
+    return max(tried, key=reach)[0]
 
 
 def _only_dims(callee: Callee, added: Attempt) -> bool:
@@ -298,11 +333,17 @@ def _only_dims(callee: Callee, added: Attempt) -> bool:
     return added.output is not None and not callee.gives(added, callee.probe)
 
 
+def _must_work(callee: Callee, parameter: Parameter) -> bool:
+    """Whether it surely is a mask for this call, and not for some other use of the layer."""
+    is_alone = len(callee.claimed(Masks())) == 1
+    return is_alone or parameter.is_named(PLAIN_NAME) or bool(stated_shape(callee, parameter))
+
+
 def _intended(callee: Callee, parameter: Parameter, running: Tried) -> Mask | Message:
     """The convention that a wrong mask was meant to follow, if it must be a mask at all."""
-    is_alone = len(callee.claimed(Masks())) == 1
-    must_work = is_alone or parameter.is_named(PLAIN_NAME) or stated_shape(callee, parameter)
-    if not must_work or any(_is_no_mistake(callee, attempt) for _, attempt in running):
+    if not _must_work(callee, parameter) or any(
+        _is_no_mistake(callee, attempt) for _, attempt in running
+    ):
         return Message("it does not act as any mask that the judge knows")
     masks = [mask for mask, _ in running]
     for mask in masks:  # in the intended convention, a mask that hides nothing changes nothing
@@ -327,13 +368,13 @@ def _is_causal_switch(callee: Callee, parameter: Parameter) -> bool:
 
 
 def _fails_on_any_mask(callee: Callee, parameter: Parameter, attempts: list[Attempt]) -> bool:
-    """Whether the crash does not depend on the mask, and is no call for another kind of thing."""
+    """Whether it crashes however the mask is made, and asks for no other kind of thing."""
     crash = attempts[0].crash
-    if not crash or crash.is_refusal or _wants_an_object(callee, parameter, crash):
+    if not crash or _wants_an_object(callee, parameter, crash):
         return False
-    if crash.is_unavoidable or crash.tests_truth or crash.missing_attribute:
+    if not crash.is_refusal and (crash.is_unavoidable or crash.tests_truth):
         return True
-    return all(attempt.error_text == crash.text for attempt in attempts)
+    return parameter.is_named(PLAIN_NAME) and not all(attempt.refused for attempt in attempts)
 
 
 def _wants_an_object(callee: Callee, parameter: Parameter, crash: Crash) -> bool:
@@ -377,7 +418,7 @@ def _with_given(p: Problem, change: Change) -> Array | None:
     return np.logical_and.reduce(masks) if masks else None
 
 
-# A mask that is given cannot be inverted: True may mean either, if it is kept to.
+# A mask is inverted only under --mask-hides, since True may mean either if it is kept to.
 scores = Section(MISTAKES, "scores")
 HIDE = Message("set the hidden scores to -inf before the softmax")
 KEYS_LAST = Message("put the keys along its last axis")

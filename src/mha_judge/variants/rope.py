@@ -39,6 +39,7 @@ SWITCH_NAME = f"(?:use|apply|with|enable){ROPE}.*"
 PART_NAME = f"(?:freqs?|{ROPE}|pos)?(cos|sin)(?:cached?|table|emb)?"
 TABLE_NAME = f"(?:freqs?|angles?|cossin|sincos|position(?:al)?emb|posemb|poscis|{ROPE}).*"
 MAY_SWITCH = "(?!.*(?:theta|base)).*(?:rope|rotary|pos).*"
+NAMES_IT = "(?<!p)rope|rotary"
 SCALED = "yarn|ntk|rope.?scal|scal(?:e|ing).?factor|interpolat"
 USUAL_BASE = 10_000.0
 GIVEN_BASE = 500.0  # no default has it, so it shows whether a base is used
@@ -99,7 +100,7 @@ class Rope(Even):
         return turned
 
     def steps(self, steps: Steps) -> Steps:
-        return steps._replace(turn=self._turn)
+        return steps._replace(turn=self._turn, turn_back=replace(self, sign=-self.sign)._turn)
 
     def _turn(self, qkv: QKV, _: Problem) -> QKV:
         return self.turned(qkv[0]), self.turned(qkv[1]), qkv[2]
@@ -262,8 +263,24 @@ def _when_asked(callee: Callee, needs_tables: bool) -> Rope | None:
         return _with_tables(callee, list(tables), needs_tables)
     if callee.suppliers(Switch):
         return _measured(callee, (TURNED,)) or TURNED
+    if not callee.works:
+        return None
     may_be_off = any(p.is_named(MAY_SWITCH) and not p.required for p in callee.suppliers())
-    return TURNED if callee.works and _stated_bases(callee) and not may_be_off else None
+    if not may_be_off and (_stated_bases(callee) or _is_declared_on(callee)):
+        return TURNED
+    if callee.declared.mentions(NAMES_IT):
+        callee.cannot_test(RotaryPositions.name, Message("its answer does not depend on positions"))
+    return None
+
+
+def _is_declared_on(callee: Callee) -> bool:
+    """Whether its name promises a rotation or it runs one, and no setting could turn that off."""
+    has_settings = callee.traits.is_built or any(p.site is Site.SETTING for p in callee.suppliers())
+    if has_settings or callee.declared.mentions(f"(?:use|with|enable)_?{ROPE}"):
+        return False
+    ran = callee.attempt(callee.probe).functions
+    is_titled = callee.declared.is_titled(NAMES_IT) and not callee.traits.is_projected
+    return is_titled or any(search(f"(?i){NAMES_IT}|rotate", function) for function in ran)
 
 
 def _with_tables(callee: Callee, parameters: list[Parameter], required: bool) -> Rope | None:
@@ -280,8 +297,8 @@ def _with_tables(callee: Callee, parameters: list[Parameter], required: bool) ->
             callee.adopt(suppliers)
             return rope
     if not running:
-        names = Joined(parameter.name for parameter in parameters)
-        callee.cannot_test(Message("{names} took no table that the judge knows", names=names))
+        for parameter in parameters:
+            callee.cannot_test(parameter.name, Message("it took no table that the judge knows"))
         return None
     for suppliers, table in running[:MOST_MEASURED]:
         callee.adopt(suppliers)

@@ -91,10 +91,16 @@ class Tiles(Variant):
             return None
         if callee.declared.mentions("sparse|local") and not tiled.right:
             return None  # its blocks may be meant to hide keys
-        if callee.attempt(even.adding(RAGGED)).refused:
+        if _must_divide(callee, tiled.right) and "ragged" not in callee.task.forbidden_limits:
             return Coverage([TILES], Message("{names}, small", names=Joined(names)), names)
         detail = Message("{names}, small, also with a last block that is not full")
         return Coverage(self.features, detail.filled(names=Joined(names)), names)
+
+
+def _must_divide(callee: Callee, is_right_if_even: bool) -> bool:
+    """Whether it stops, on purpose or not, where its blocks do not divide the sequence."""
+    ragged = callee.attempt(divisible(callee).adding(RAGGED))
+    return ragged.refused or (is_right_if_even and bool(ragged.crash))
 
 
 def divisible(callee: Callee) -> Problem:

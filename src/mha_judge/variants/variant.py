@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from types import CodeType
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -23,6 +24,8 @@ class Task(NamedTuple):
     always: tuple[Feature, ...] = ()  # every problem has these, as under --causal
     required: tuple[str, ...] = ()  # names of variants, or of the statement's own features
     mask_shape: tuple[str, ...] = ()
+    mask_hides: str = ""  # "true", "false" or "added"
+    forbidden_limits: tuple[str, ...] = ()  # each counts as a fault
 
 
 @dataclass(frozen=True)
@@ -35,8 +38,9 @@ class Attempt:
     right: bool = False
     crash: Crash | None = None
     ran_away: bool = False
-    lines: frozenset[object] = frozenset()  # those of the submission that ran
+    lines: frozenset[tuple[CodeType, int]] = frozenset()  # those of the submission that ran
     line_count: int = 0  # how many times they did
+    arguments: dict[Parameter, Any] = field(default_factory=dict, repr=False)  # as it left them
 
     @property
     def wrong(self) -> bool:
@@ -51,6 +55,11 @@ class Attempt:
     def misfits(self) -> bool:
         """Whether it gave no answer and no error, as when its layers do not fit these sizes."""
         return self.output is None and not self.crash
+
+    @property
+    def functions(self) -> set[str]:
+        """The names of the submission's functions that ran."""
+        return {code.co_name for code, _ in self.lines}
 
     @property
     def error_text(self) -> str:
@@ -71,11 +80,14 @@ class Traits(NamedTuple):
     token_inputs: int  # 1, or 2 with keys and values together, or 3
     is_projected: bool  # it is given Q, K and V
     is_told_length: bool
+    is_function: bool
     is_module: bool
     is_built: bool  # already, so its sizes are fixed
     owns_weights: bool
     has_unset_weights: bool  # it runs on weights that the judge could not set
     can_reset: bool  # it has a method that empties a cache
+    has_backward: bool  # one that is written by hand
+    unknown_to_backward: list[str]  # parameters of that, whose names say nothing
 
 
 class Callee(Protocol):
@@ -97,8 +109,16 @@ class Callee(Protocol):
         """The features that it has built in, and needs no flag for."""
 
     @property
+    def longest(self) -> int | None:
+        """The most tokens that it takes, if its tables have a fixed size."""
+
+    @property
     def has_positions(self) -> bool:
         """Whether the order of its tokens counts."""
+
+    @property
+    def input_gradients(self) -> tuple[str, ...]:
+        """The names of the gradients of its inputs, such as X, or Q, K and V."""
 
     def suppliers(self, kind: type[Supplier] = Supplier) -> Mapping[Parameter, Any]:
         """Its parameters that now have a supplier of this kind."""
@@ -111,6 +131,9 @@ class Callee(Protocol):
     def fitted(self, problem: Problem) -> Problem: ...
 
     def attempt(self, problem: Problem, suppliers: Suppliers | None = None) -> Attempt: ...
+
+    def is_random(self, problem: Problem, suppliers: Suppliers | None = None) -> bool:
+        """Whether its output differs from one seed to another."""
 
     def gives(self, attempt: Attempt, problem: Problem, rows: Any = ...) -> bool:
         """Whether the attempt's output is the answer to that other problem, in those rows."""
@@ -128,8 +151,8 @@ class Callee(Protocol):
     def limit(self, T: int) -> int:
         """The most tokens that it will now be given: T, or fewer if its tables are shorter."""
 
-    def cannot_test(self, reason: Message) -> None:
-        """Tell the user of something that it seems to offer, but that the judge cannot call."""
+    def cannot_test(self, name: str, reason: Message) -> None:
+        """Tell the user of a parameter or feature that it offers, but the judge cannot call."""
 
     def declined(self, reason: Message) -> Exception:
         """The error to raise if it cannot be judged, though a built layer could be."""

@@ -95,8 +95,7 @@ def _given(callee: Callee) -> Coverage | None:
         if parameter.site is Site.SETTING and callee.gives(attempt, uniform):
             return None  # a configuration serves a whole model
         if _names_another_pattern(callee.declared):
-            note = Message("its {name} was not tested: it is no plain sliding window")
-            callee.cannot_test(note.filled(name=parameter.name))
+            callee.cannot_test(parameter.name, Message("it is no plain sliding window"))
             return None
         window = windows[0]
     detail = Message("{name} = {w} shows {seen}", name=parameter.name, w=w, seen=window.words)

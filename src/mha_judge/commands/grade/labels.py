@@ -21,6 +21,8 @@ WORDS: dict[str, Text] = {
     "weighting": Message("a mistake in multiplying the weights by V"),
     "merge": Message("a mistake in joining the heads"),
     "output": Message("a mistake in the output layer"),
+    "backward": Message("a mistake in the backward pass"),
+    "training": Message("a mistake that shows only in training"),
     "shape": Message("an answer of the wrong shape"),
     "precision": Message("too little precision"),
     "state": Message("something kept from an earlier call"),

@@ -39,6 +39,8 @@ class Row:
     judged_as: str = ""  # an accepted file may have taken on less than the statement asks
     tested: list[str] = field(default_factory=list)  # the features that it has right
     untested: list[str] = field(default_factory=list)  # its parameters that were never varied
+    limits: list[str] = field(default_factory=list)
+    uses: list[str] = field(default_factory=list)  # ready-made attentions
     labels: dict[str, str] = field(default_factory=dict)  # the words for each of its mistakes
     report: str = ""
 
@@ -98,7 +100,8 @@ def unjudged(hand_in: HandIn, reason: Text) -> Row:
 def _row(hand_in: HandIn, report: Report) -> Row:
     row = Row(hand_in.name, report.verdict.value, judged_as=report.form or "", report=str(report))
     row.tested = [feature.name for feature in report.features if feature.verdict is Verdict.AC]
-    row.untested = report.untested
+    row.untested, row.uses = report.untested, report.uses
+    row.limits = [limit.name for limit in report.limits]
     if report.form:  # or else no case was run
         row.not_run = report.not_run
         for case in report.cases:

@@ -22,7 +22,8 @@ from .row import NO_VERDICT, Row
 
 NAMES_SHOWN = 5
 FOLDERS = Message("folders")
-DETAILS = ("not_run", "stage", "mistake", "cell", "line", "hint", "judged_as", "tested", "untested")
+DETAILS = ("not_run", "stage", "mistake", "cell", "line", "hint", "judged_as")
+LISTS = ("tested", "untested", "limits", "uses")
 # Where a formula could begin. In much of Europe, Excel also starts a cell after a semicolon.
 FORMULA = re.compile(r'(?:^|(?<=;))(?=[\s"]*[-=+@－＝＋＠])')
 
@@ -43,8 +44,8 @@ def _without_a_verdict(rows: list[Row]) -> Iterator[Line]:
 
 def grades_lines(rows: list[Row], passed_over: list[str], helpers: list[str]) -> Iterator[Line]:
     for row in rows:
-        mistakes = f"  ({text(Joined(row.labels.values(), Message('; ')))})" if row.labels else ""
-        yield Line(f"{row.verdict:5}  {row.file}{mistakes}", GREEN if row.verdict == "AC" else RED)
+        remarks = f"  ({words})" if (words := text(_remarks(row))) else ""
+        yield Line(f"{row.verdict:5}  {row.file}{remarks}", GREEN if row.verdict == "AC" else RED)
     if tally := _tally(rows):
         yield from _heading(Message("Mistakes, by number of files"))
         labels = {name: words for row in rows for name, words in row.labels.items()}
@@ -61,6 +62,12 @@ def grades_lines(rows: list[Row], passed_over: list[str], helpers: list[str]) ->
     each = Joined(f"{counts[verdict]} {verdict}" for verdict in order if counts[verdict])
     total = Plural("{count} file: {each}", "{count} files: {each}", count=len(rows), each=each)
     yield from _heading(total)
+
+
+def _remarks(row: Row) -> Text:
+    uses = Message("uses {names}", names=Joined(row.uses)) if row.uses else ""
+    limits = Message("limits: {names}", names=Joined(row.limits)) if row.limits else ""
+    return Joined([*row.labels.values(), uses, limits], Message("; "))
 
 
 def _heading(message: Message) -> list[Line]:
@@ -138,11 +145,11 @@ def csv_bytes(rows: list[Row]) -> bytes:
     groups = [g for g in (*GROUPS, OTHER_GROUP, FORM_GROUP) if any(g in row.passed for row in rows)]
     table = io.StringIO()
     writer = csv.writer(table)
-    writer.writerow(["file", "verdict", *groups, *DETAILS])
+    writer.writerow(["file", "verdict", *groups, *DETAILS, *LISTS])
     for row in rows:
         passed = [_score(*row.passed[group]) if group in row.passed else "" for group in groups]
         found = [row.stage, ", ".join(row.mistakes), row.cell, row.line, row.hint, row.judged_as]
-        found += [", ".join(row.tested), ", ".join(row.untested)]
+        found += [", ".join(getattr(row, name)) for name in LISTS]
         writer.writerow(map(_as_text, [row.file, row.verdict, *passed, row.not_run, *found]))
     return table.getvalue().encode("utf-8-sig", "backslashreplace")  # Excel needs the mark
 

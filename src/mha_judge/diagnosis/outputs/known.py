@@ -8,6 +8,7 @@ from itertools import combinations
 import numpy as np
 
 from ...attention import forward
+from ...attention.backward import Backward
 from ...attention.mistakes import Mistake, steps_with
 from ...attention.problem import Problem
 from ...calling.form import Form
@@ -39,6 +40,7 @@ def possible(form: Form, trials: Sequence[Trial]) -> list[Mistake]:
 
 def fitting(experiments: Experiments, trials: Sequence[Trial], count: int) -> Sequence[Mistake]:
     """The first `count` mistakes that together reproduce every trial, passed or failed."""
+    trials = [trial for trial in trials if not trial.problem.has(Backward)]  # none is in that pass
     failures = [trial for trial in trials if trial.verdict.is_wrong]
     if len(failures) < SEVERAL:
         return []

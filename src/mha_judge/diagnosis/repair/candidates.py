@@ -9,7 +9,7 @@ from itertools import combinations, islice, permutations
 
 from ...attention.problem import NAMES
 from ...recording.code import is_target, own_nodes, variable
-from ..tracing.fingerprints import BARE_PRODUCTS, PRODUCTS
+from ..tracing.fingerprints import BARE_PRODUCTS, D_S, PRODUCTS, UNSCALED
 from ..tracing.trace import Trace
 from .additions import additions, row_terms
 from .edit import THEN, Change, Edit, grouped, ungrouped
@@ -137,11 +137,11 @@ class Candidates:
             yield reordered(-3, misplaced)  # the statement's names in another order: a sure slip
 
     def _scalings(self, node: ast.AST, editor: Editor) -> Rewrites:
-        """A missing scale belongs where Q Kᵀ is made."""
+        """A missing scale belongs where Q Kᵀ is made, and again on the way back."""
         step, kind = self.samples[node], self.kinds[node]
         is_made = kind.type == "float" or (kind.type != "list" and step in self.trace.made)
         contents = self.trace.contents(step) if is_made else None
-        if contents and contents.quantities[0] in (PRODUCTS, BARE_PRODUCTS):
+        if contents and contents.quantities[0] in (PRODUCTS, BARE_PRODUCTS, D_S, *UNSCALED):
             for i, width in enumerate(editor.widths()):
                 yield 1.2 + i / 100, grouped(f"{editor.operand(node)} / {editor.root(width)}")
 

@@ -14,6 +14,7 @@ from ...messages import Message, Text, lines
 from ...recording.code import variable
 from ...recording.recorder import Step
 from ..tracing.fingerprints import (
+    BACKWARD_MILESTONES,
     BARE_SCORES,
     HIDDEN,
     MILESTONES,
@@ -105,13 +106,16 @@ class Contrast:
     def is_a_step_on(self) -> bool:
         """Whether a quantity that was missing is now made, and the next fault lies beyond it."""
         before, after = self.before, self.after
-        gained = [q for q in MILESTONES if q in after.reached and q not in before.reached]
+        every = (*MILESTONES, *BACKWARD_MILESTONES)
+        gained = [q for q in every if q in after.reached and q not in before.reached]
         only_avoids_crash = before.run.crash and self.edit.removes
         if only_avoids_crash or (after.run.crash and not before.run.crash):
             return False
         if not gained or (self.edit.adds_within(before.code) and len(gained) == 1):
             return False
         stage = after.stage_of(after.noticed) if after.noticed else "unknown"
+        if gained[0].made_in == "backward":
+            return True
         if gained[0] in (Q, K, V):  # a wider slice makes them too, but loses the heads
             return bool(self.of_data) or stage != "split"
         return STAGES.index(stage) > STAGES.index(gained[0].made_in)

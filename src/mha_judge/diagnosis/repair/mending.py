@@ -15,10 +15,11 @@ import numpy as np
 
 from ...attention.problem import Problem
 from ...attention.recipes import ORDINARY
+from ...calling.properties import Found
 from ...messages import Message
 from ...run.outcome import BaseRunner, Outcome, Verdict
 from ...run.supervisor import Runner
-from ...run.verdicts import Trial, random_trials
+from ...run.verdicts import Trial, random_trials, run_checks
 from ..experiments import Experiments, OutOfTime
 from ..finding import Finding, Mend
 from ..investigate import Inquiry, investigate, outcome_with
@@ -52,6 +53,7 @@ class Mending:
         self.source = runner.submission.read()
         self.text, self.findings = self.source.text, list[Finding]()
         self.proof: Message | None = None
+        self.faults_left: list[Found] = []  # those that the checks find, once all else passes
         self._original, self._counterexamples = runner.submission, list[Problem]()
         self._calls_left = float(MOST_CALLS)
 
@@ -60,7 +62,8 @@ class Mending:
         form, outcomes = self.experiments.form, self.experiments.outcomes
         try:
             if self._mend() and self.findings and self._name_mistakes():
-                self.proof = self._proof_on_large_cases()
+                self.faults_left = self._faults_of_checks()
+                self.proof = None if self.faults_left else self._proof_on_large_cases()
         except OutOfTime:  # an edit that breaks a limit is no repair
             self.experiments.seconds_left()
         self.runner.switch(self._original)
@@ -135,6 +138,12 @@ class Mending:
                 yield run(old.problem, old.key)
         fresh = random_trials(self.runner, FRESH_SEED, self.experiments.tolerance)
         yield from filter(None, islice(fresh, FRESH_PROBLEMS))
+
+    def _faults_of_checks(self) -> list[Found]:
+        limits = self._original.task.forbidden_limits
+        checks = [c for c in self.runner.form.checks if not c.is_limit or c.name in limits]
+        found = (checked.found for checked in run_checks(self.runner, checks, limits))
+        return [fault for fault in found if fault and fault.counts == "fault"]
 
     def _proof_on_large_cases(self) -> Message | None:
         """What the text has passed. The large cases are slow, so they run only for --fix."""

@@ -173,4 +173,5 @@ def _worth(shares: dict[Quantity, float], is_masked: bool) -> float:
     for quantity in (Q, K, V):
         unbiased = share(UNBIASED[str(quantity.name)])
         worth += max(share(quantity), unbiased if quantity is K else unbiased / 2)  # b_K cancels
-    return float(worth)
+    of_backward = [held for quantity, held in shares.items() if quantity.made_in == "backward"]
+    return float(worth + sum(of_backward))

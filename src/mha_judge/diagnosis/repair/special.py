@@ -8,9 +8,12 @@ from collections.abc import Iterator
 
 from ...arrays import TORCH
 from ...messages import Message
-from ...recording.code import stored_names
+from ...recording.code import stored_names, variable
+from ...recording.recorder import Step
+from ..tracing.fingerprints import D_P, WEIGHTS, Quantity
 from ..tracing.trace import Trace
-from .edit import THEN, Change, Edit
+from .edit import THEN, Change, Edit, grouped
+from .editor import library_for
 
 NARROW = re.compile(rb"(?<=float)(?:32|16)\b")
 
@@ -20,6 +23,7 @@ def special_edits(trace: Trace) -> Iterator[Edit]:
     yield from _floats_for_ints(trace)
     yield from _skipped_branches(trace)
     yield from _returns(trace)
+    yield from _softmax_gradient(trace)
 
 
 def set_up(trace: Trace) -> Edit | None:
@@ -70,6 +74,29 @@ def _skipped_branches(trace: Trace) -> Iterator[Edit]:
         if isinstance(node, ast.If) and is_skipped and code.of(node).startswith("elif"):
             start, _ = code.span(node)
             yield Edit(0.5, node, (Change(start, start + len("elif"), "if"),))
+
+
+def _softmax_gradient(trace: Trace) -> Iterator[Edit]:
+    """The whole formula for dS, in place of a wrong value that is made from dP and the weights."""
+    if not (fault := trace.unknown):
+        return
+    statement = trace.code.statement(fault.node)
+    read: dict[Quantity, Step] = {}
+    for step in trace.last_steps:
+        contents = trace.contents(step) if variable(step.node) and step.kind.is_array else None
+        if contents and trace.function(step) is trace.function(fault):
+            read.setdefault(contents.quantities[0], step)
+    if D_P in read and WEIGHTS in read and (value := getattr(statement, "value", None)):
+        dP, P, words = (
+            variable(read[D_P].node),
+            variable(read[WEIGHTS].node),
+            library_for(read[D_P].kind),
+        )
+        total = f"({dP} * {P}).sum({words.axis_keyword}=-1, {words.keep_keyword}=True)"
+        formula = f"{P} * ({dP} - {total})"
+        for node in ast.walk(value):  # what is around it may be a right scale
+            if node is value or (isinstance(node, ast.BinOp) and node in trace.recorder.samples):
+                yield Edit(2, node, (Change(*trace.code.span(node), grouped(formula)),))
 
 
 def _returns(trace: Trace) -> Iterator[Edit]:

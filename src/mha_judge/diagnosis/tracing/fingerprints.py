@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...attention import forward
+from ...attention import backward, forward
 from ...attention.forward import Stage
 from ...attention.problem import NAMES, Array, Problem
 from ...messages import Message, Text, term
@@ -63,6 +63,12 @@ UNBIASED = {
 # b_K cancels in the softmax, so a right program may leave it out.
 BARE_PRODUCTS = _within("scores", Message("Q Kᵀ, not yet scaled, without {b_K}"))
 BARE_SCORES = Quantity(Message("the scores, without {b_K}"), "scores", "softmax")
+D_H, D_V, D_Q, D_K = (Quantity(f"d{name}", "backward", "backward", "backward") for name in "HVQK")
+D_P = _within("backward", Message("dP, the weights' gradient"))
+D_S = _within("backward", Message("dS, the scores' gradient"))
+D_PRODUCTS = _within("backward", Message("dS / √d_k"))
+UNSCALED = [_within("backward", Message("{name}, not yet scaled", name=n)) for n in ("dQ", "dK")]
+BACKWARD_MILESTONES = (D_H, D_V, D_P, D_S, D_Q, D_K)
 
 
 def _quantities(p: Problem) -> Iterator[tuple[Quantity, Array]]:
@@ -119,6 +125,36 @@ def _quantities(p: Problem) -> Iterator[tuple[Quantity, Array]]:
     yield _within("output", Message("one head's share of H {W_O}")), t.heads @ by_head
 
 
+def _gradients(p: Problem) -> Iterator[tuple[Quantity, Array]]:
+    """The same for the backward pass of one sequence."""
+    t, d = forward.evaluate(p), backward.differentiate(p)
+    yield from zip(BACKWARD_MILESTONES, (d.dH, d.dV, d.dP, d.dS, d.dQ, d.dK))
+    yield Quantity("dO", "unknown", "backward"), forward.split(d.dO, p.h)
+    yield D_PRODUCTS, forward.scale(d.dS, p)
+    yield from zip(UNSCALED, (d.dS @ t.K, d.dS.swapaxes(1, 2) @ t.Q))
+    terms = d.dP * t.weights
+    total = terms.sum(axis=2, keepdims=True)
+    on_the_way = _within("backward", Message("a term of the softmax's gradient"))
+    for M in (terms, total, d.dP - total, t.weights * total, d.dH * t.heads):
+        yield on_the_way, M
+    yield from _named_gradients(backward.gradients_of_one(p))
+
+
+def _named_gradients(named: dict[str, Array]) -> Iterator[tuple[Quantity, Array]]:
+    for name, M in named.items():
+        yield _within("backward", f"d{name}"), np.atleast_2d(M)[None]
+    if named["X_Q"].shape == named["X_K"].shape:
+        yield _within("backward", Message("part of dX")), (named["X_Q"] + named["X_K"])[None]
+
+
+def _all_quantities(p: Problem, sequence: Problem) -> Iterator[tuple[Quantity, Array]]:
+    yield from _quantities(sequence)
+    if p.has(backward.Backward):
+        yield from _gradients(sequence)
+        if not sequence.neighbour:
+            yield from _named_gradients(backward.gradients(p))
+
+
 def hides(scores: Array | None, problem: Problem) -> bool:
     """Whether they are hidden just where the problem hides keys, and it hides some."""
     visible = problem.visible()
@@ -135,7 +171,7 @@ class Fingerprints:
         numbers, indices, ids = [], [], dict[str, int]()
         with np.errstate(all="ignore"):
             for b, sequence in enumerate(forward.read(p).batch()):
-                for quantity, M in _quantities(sequence):
+                for quantity, M in _all_quantities(p, sequence):
                     M = M.reshape(*M.shape[:2], -1)
                     if (which := repr(quantity)) not in ids:  # it comes again in each sequence
                         ids[which] = len(ids)
@@ -223,7 +259,9 @@ class Contents(NamedTuple):
             return p.h > 1 and "k" in axes
         if self.is_mixed or not all(quantity.moved_in for quantity in self.quantities):
             return self.is_mixed
-        if p.key_heads < p.h and {K, V} & {*self.quantities}:  # a shared head has many places
+        if p.key_heads < p.h and {K, V, D_K, D_V} & {
+            *self.quantities
+        }:  # a shared head has many places
             return False
         if len("".join(axes)) > len(set("".join(axes))):
             return True

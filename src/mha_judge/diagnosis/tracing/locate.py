@@ -6,15 +6,16 @@ import ast
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from ...attention.backward import Backward
 from ...attention.forward import Stage
 from ...attention.problem import Problem
 from ...calling.form import Form
 from ...messages import Message, Text
 from ...recording.code import variable
 from ...recording.recorder import Step
-from ...source.text import Source
+from ...source.text import Excerpt, Source
 from ...variants import VARIANTS
-from ..finding import Basis, Excerpt, Finding, Traced
+from ..finding import Basis, Finding, Traced
 from .blame import blamed
 from .fingerprints import SCORES, WEIGHTS, Fingerprints, H, O, hides
 from .flow import Flow
@@ -200,9 +201,9 @@ class Locator:
     def _with_mask(self, stages: list[Stage], fault: Step, noticed: Step) -> list[Stage]:
         """The stages, widened where the fault lies in a feature's own line."""
         trace = self.trace
-        if trace.usual and not trace.is_usual(
-            noticed
-        ):  # what it is given says little of its purpose
+        if "backward" in stages or (trace.problem.has(Backward) and not trace.is_usual(noticed)):
+            return ["backward"] if trace.usual else stages
+        if trace.usual and not trace.is_usual(noticed):  # what it is given says little of its aim
             stages = [*stages, "unknown"]
         is_masking = fault is trace.overwriter or trace.applies_mask(fault)
         if is_masking or (noticed is trace.unusual and trace.is_masked):

@@ -4,11 +4,25 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from ...attention.backward import Backward
 from ...attention.forward import STAGES, Stage
 from ...messages import Joined, Message
 from ...source.text import Source
 from ..finding import Made
-from .fingerprints import MILESTONES, PRODUCTS, SCORES, UNBIASED, WEIGHTS, H, K, O, Q, Quantity, V
+from .fingerprints import (
+    BACKWARD_MILESTONES,
+    MILESTONES,
+    PRODUCTS,
+    SCORES,
+    UNBIASED,
+    WEIGHTS,
+    H,
+    K,
+    O,
+    Q,
+    Quantity,
+    V,
+)
 from .narration import line_numbers
 from .trace import Trace
 
@@ -29,8 +43,9 @@ def right_so_far(
         return []
     earlier = STAGES[: STAGES.index(before)] if before else STAGES
     by_stage: dict[Stage, dict[Quantity, int]] = defaultdict(dict)
-    for quantity in MILESTONES:
-        if (step := trace.reached.get(quantity)) and quantity.made_in in earlier:
+    for quantity in (*MILESTONES, *BACKWARD_MILESTONES):
+        is_earlier = quantity.made_in in earlier or quantity.made_in == before == "backward"
+        if (step := trace.reached.get(quantity)) and is_earlier:
             made_at = trace.code.line_of(trace.call_site(step).node)
             if made_at != line:
                 by_stage[quantity.made_in][quantity] = made_at
@@ -44,6 +59,10 @@ def right_so_far(
 
 def next_step(trace: Trace, is_projected: bool) -> tuple[Stage, Message]:
     """What to do next, after the last quantity that it has."""
+    if trace.problem.has(Backward) and trace.usual:
+        missing = [q for q in BACKWARD_MILESTONES[1:] if q not in trace.reached]
+        todo = Message("compute {name}", name=missing[0].name) if missing else None
+        return "backward", todo or Message("return the gradients")
     first, has_heads = _first_missing(trace, is_projected), trace.problem.h > 1
     if first is SCORES and PRODUCTS in trace.reached:
         return "scores", Message("divide Q Kᵀ by √d_k")

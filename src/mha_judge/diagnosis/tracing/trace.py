@@ -21,6 +21,7 @@ from collections.abc import Collection
 from functools import cached_property
 
 from ...arrays import numbers_of
+from ...attention.backward import Backward
 from ...recording.code import variable
 from ...recording.recorder import Recorder, Step
 from .fingerprints import CHANCE, SCORES, Fingerprints, O, hides
@@ -115,7 +116,7 @@ class Trace(Flow):
     @cached_property
     def unusual(self) -> Step | None:
         """The first work on data that a problem which passes does not get, as under `if mask`."""
-        if not self.usual:
+        if not self.usual or self.problem.has(Backward):  # all of a backward pass is new work
             return None
         for step in self.steps:
             is_test = isinstance(self.code.statement(step.node), ast.If)

@@ -1,0 +1,140 @@
+"""Dropout in training: it drops, after the softmax, and keeps the average.
+
+Its draws are its own, so no output can be foretold. But where a column of V is all ones, that
+column of the output holds each query's sum of weights, as dropout left them.
+"""
+
+from __future__ import annotations
+
+import re
+from math import sqrt
+from types import FrameType
+
+import numpy as np
+
+from ..arrays import TORCH, random_state
+from ..attention.problem import Array, Problem
+from ..attention.recipes import random_problem, transparent
+from ..calling.properties import Found
+from ..inference.subject import Subject
+from ..messages import Joined, Message
+from ..origins import Line, is_users
+from ..variants.dropout import LENGTH, TRAINING_RATE, Dropout, Rate, is_random
+from ..variants.parameters import Fixed, Parameter, Site
+from .check import check, fault, held
+
+SEEDS = 8  # at a rate of 0.1, the mean then moves by 0.003, and a mistake by 0.1
+LEAST_DRIFT, SURE = 0.05, 6  # a share of the mean; and in standard errors
+FEW = 4  # factors that dropout on the output gives, even if it is applied three times
+IS_DROPOUT = "(?!.*key).*drop.*"  # DropKey hides scores on purpose
+
+
+@check(
+    "dropout_in_training",
+    Message("dropout drops, after the softmax, and keeps the average"),
+    "dropout",
+)
+def dropout_drops_the_weights(subject: Subject) -> Found | None:
+    if idle := _idle(subject):
+        seen = Message("in training, {names} drops nothing", names=Joined(idle))
+        at = next(filter(subject.target.discards, _draws(subject)), None)
+        cause = Message("the result of dropout is thrown away: it changes no array in place.")
+        if not at:
+            cause = Message("apply it to the weights, between the softmax and the product with V.")
+        return fault(seen, "training", cause, subject.target.excerpt_at(at))
+    if Dropout.name not in subject.coverage or not is_random(subject):
+        return None
+    if _precedes_the_softmax(subject) and not subject.declared.mentions("drop_?key"):
+        seen = Message("in training, its output changes, but each query's weights still sum to 1")
+        cause = Message(
+            "dropout acts before the softmax, where a score of 0 hides no key; move it after."
+        )
+        first = next(iter(_draws(subject)), None)
+        return fault(seen, "training", cause, subject.target.excerpt_at(first))
+    if average := _drifted_average(subject):
+        seen = Message("in training, its average output is {share:.2f} times that in evaluation")
+        cause = Message("keep each weight with probability 1 - rate, and divide it by 1 - rate.")
+        return fault(seen.filled(share=average), "training", cause)
+    return held()
+
+
+def _idle(subject: Subject) -> list[str]:
+    """The rates, or else the layers of a fixed rate, that are on and drop nothing."""
+    covered = subject.coverage.get(Dropout.name)
+    rates = [p for p in subject.suppliers(Rate) if covered and p.name in covered.parameters]
+    named = [rate for rate in rates if rate.is_named(IS_DROPOUT)]
+    if not is_random(subject):
+        given = [f"{rate.name} = {TRAINING_RATE}" for rate in named]
+        return given or _fixed_layers(subject)
+    # A configuration serves a whole model, so some of its rates may be for other layers.
+    own = [rate for rate in named if rate.site is not Site.SETTING and len(rates) > 1]
+    return [f"{r.name} = {TRAINING_RATE}" for r in own if not _drops_alone(subject, r, rates)]
+
+
+def _drops_alone(subject: Subject, rate: Parameter, rates: list[Parameter]) -> bool:
+    return is_random(subject, {other: Fixed(0.0) for other in rates if other != rate})
+
+
+def _fixed_layers(subject: Subject) -> list[str]:
+    if not (subject.traits.is_module and subject.declared.mentions("drop")):
+        return []
+    parts = TORCH.named_parts(subject.prober.built(subject.convention))
+    dropouts = {name: getattr(part, "p", 0) for name, part in parts.items() if "drop" in name}
+    return [name for name, rate in dropouts.items() if isinstance(rate, float) and rate > 0]
+
+
+def _factors(subject: Subject, problem: Problem, seed: int = 0) -> Array | None:
+    """Each number of the output in training, as a multiple of that in evaluation."""
+    usual = subject.attempt(problem)
+    trained = subject.prober.attempt(subject.convention, problem.but(is_training=True), seed=seed)
+    if usual.output is None or trained.output is None or not usual.right:
+        return None
+    with np.errstate(all="ignore"):
+        return np.where(usual.output == 0, np.nan, trained.output / usual.output)
+
+
+def _length(subject: Subject) -> int:
+    return min(LENGTH, subject.longest or LENGTH)
+
+
+def _precedes_the_softmax(subject: Subject) -> bool:
+    """Whether the weights are random, though their sums are not."""
+    drawn = random_problem(_length(subject), 6, 2)
+    X, W_Q = drawn.X.copy(), drawn.W_Q.copy()
+    X[:, 0], W_Q[0] = 1, 0  # the zeros mark it as designed, so that it is not drawn anew
+    problem = transparent(X, h=2).but(W_Q=W_Q, W_K=drawn.W_K).adding(*subject.probe.features)
+    if (factors := _factors(subject, problem)) is None:
+        return False
+    of_sums, of_values = (len(np.unique(factors[:, column].round(3))) for column in (0, 1))
+    return of_sums <= FEW < of_values / 2
+
+
+def _drifted_average(subject: Subject) -> float | None:
+    """The mean output as a share of that in evaluation, if chance cannot explain the gap."""
+    ones = transparent(np.ones((_length(subject), 12)), h=2).adding(*subject.probe.features)
+    draws = [_factors(subject, ones, seed) for seed in range(SEEDS)]
+    rows = np.unique([np.nanmean(draw, axis=1) for draw in draws if draw is not None], axis=0)
+    if len(rows) < SEEDS / 2:  # it has a generator of its own, or drops whole sequences
+        return None
+    error = rows.mean(axis=1).std(ddof=1) / sqrt(len(rows))
+    average = float(rows.mean())
+    return average if abs(average - 1) > max(LEAST_DRIFT, SURE * error) else None
+
+
+def _draws(subject: Subject) -> list[Line]:
+    """The lines that draw random numbers in training. For a helper that drops, its callers."""
+    lines: list[Line] = []
+    last: list[tuple[object, Line]] = []
+
+    def observe(frame: FrameType, _: object) -> None:
+        if not is_users(frame):
+            return
+        state = random_state()
+        if last and state != last[-1][0]:
+            lines.append(last[-1][1])
+        while frame.f_back and re.search("(?i)drop", frame.f_code.co_name):
+            frame = frame.f_back
+        last.append((state, Line.of(frame)))
+
+    subject.prober.attempt(subject.convention, subject.probe.but(is_training=True), observe)
+    return lines
