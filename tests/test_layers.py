@@ -8,7 +8,7 @@ from support import ROOT
 SOURCE = ROOT / "src"
 # From the bottom up. A module may import from its own layer and from those before it.
 LAYERS = [
-    ("messages", "files", "kit", "origins"),
+    ("messages", "files", "kit", "origins", "signatures"),
     ("overlay",),
     ("attention",),
     ("arrays",),

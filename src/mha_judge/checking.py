@@ -44,7 +44,7 @@ def check(
     submission: Any = None,
     *,
     entry: str | None = None,
-    causal: bool = False,
+    causal: bool | None = None,
     require: str | Sequence[str] = (),
     mask_shape: str | None = None,
     mask_hides: str | None = None,
@@ -93,7 +93,7 @@ class Options:
     """The flags of a run, under their names in `check`."""
 
     entry: str | None = None
-    causal: bool = False
+    causal: bool | None = None
     require: Sequence[str] = ()
     mask_shape: str | None = None
     mask_hides: str | None = None
@@ -143,7 +143,7 @@ class Options:
             choices = Joined(mask.HIDES)
             raise UsageError("{name} must be one of {choices}", name="mask_hides", choices=choices)
         features, limits = _required(self.require) if self.require else ((), ())
-        return Task(always, features, axes, hides, limits)
+        return Task(always, features, axes, hides, limits, may_be_causal=self.causal is None)
 
     def submission(self, target: Any, import_from: Sequence[Path] | None = None) -> Submission:
         if self.arrays not in ARRAYS:

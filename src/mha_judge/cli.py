@@ -30,6 +30,8 @@ class Formatter(argparse.RawDescriptionHelpFormatter):
 
 class Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
+        if sys.version_info >= (3, 14):  # its colour codes would be shown as text, like any others
+            options["color"] = False
         # With abbreviations, a new flag could break a script that shortens an old one.
         super().__init__(formatter_class=Formatter, allow_abbrev=False, **options)
 

@@ -6,11 +6,12 @@ import dis
 import inspect
 import textwrap
 import traceback
+from difflib import get_close_matches
 from functools import cached_property
 from types import TracebackType
 from typing import Any, NamedTuple
 
-from .arrays import TORCH
+from .arrays import MISSPELT, TORCH
 from .origins import Line, is_users
 
 READS_AN_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
@@ -34,6 +35,16 @@ class Crash:
         while entry:
             self._entries.append(entry)
             entry = entry.tb_next
+        self.near_attribute = self._near_attribute()
+
+    def _near_attribute(self) -> str:
+        """The attribute of `self` whose name is most like a missing one, or ""."""
+        if not (
+            isinstance(self.error, AttributeError) and self._last_own and self.owner == ["self"]
+        ):
+            return ""
+        own = dir(self._last_own.tb_frame.f_locals.get("self"))
+        return next(iter(get_close_matches(self.missing_attribute, own, 1, MISSPELT)), "")
 
     def release_locals(self) -> None:
         """Free what its frames hold, which may be a large layer."""

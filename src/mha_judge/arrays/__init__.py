@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from .lists import Lists
 from .ndarrays import NumPy
 from .tensors import PyTorch
 
+MISSPELT = 0.8  # the likeness of `unsqeeze` to `unsqueeze` is above this, and `mask` to `max` below
 LISTS, NUMPY, TORCH = Lists(), NumPy(), PyTorch()
 LIBRARIES: tuple[Library, ...] = (LISTS, NUMPY, TORCH)
 
@@ -56,3 +58,13 @@ def reseed(seed: int = 0) -> None:
 
 def random_state() -> object:
     return [library.random_state() for library in LIBRARIES]
+
+
+def array_attributes() -> set[str]:
+    return {name for kind in (list, np.ndarray, *TORCH.tensor_classes()) for name in dir(kind)}
+
+
+def is_misspelt_method(name: str) -> bool:
+    """Whether no kind of array has this attribute, though one has a very like one."""
+    known = array_attributes()
+    return name not in known and bool(get_close_matches(name, known, cutoff=MISSPELT))

@@ -12,7 +12,7 @@ import numpy as np
 from ..attention.problem import Array
 from ..origins import Line, users_line
 from . import TORCH
-from .tensors import intercepting
+from .adapting import intercepting
 
 COPIES = ("detach", "detach_", "__get__", "tensor")  # `__get__` reads an attribute, such as `data`
 EXITS = ("numpy", "item", "tolist", "__float__", "__array__")
@@ -39,10 +39,9 @@ def gradients_of(output: Any, upstream: Array, leaves: Mapping[str, Any]) -> dic
     """The gradient of each leaf: zeros for one that the graph does not reach."""
     found = [None] * len(leaves)
     if output.requires_grad:
-        given = TORCH.converted(upstream).to(output.dtype)
-        found = sys.modules["torch"].autograd.grad(
-            output, list(leaves.values()), given, allow_unused=True
-        )
+        # As a scalar, since to check the shape of a given gradient PyTorch would import SymPy.
+        loss = (output * TORCH.converted(upstream)).sum()
+        found = sys.modules["torch"].autograd.grad(loss, list(leaves.values()), allow_unused=True)
     return {
         name: np.zeros(tuple(leaf.shape)) if gradient is None else TORCH.numbers(gradient)
         for (name, leaf), gradient in zip(leaves.items(), found)

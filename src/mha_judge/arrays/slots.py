@@ -83,5 +83,7 @@ def _is_array(value: Any) -> bool:
     if isinstance(value, list) and value:
         row = value[0] if isinstance(value[0], list) and value[0] else value
         return isinstance(row[0], float)
+    if TORCH.is_lazy(value):
+        return False
     has_shape = hasattr(type(value), "shape") and hasattr(type(value), "reshape")
     return has_shape and isinstance(value.shape, tuple)

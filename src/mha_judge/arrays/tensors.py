@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import inspect
 import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -17,32 +15,11 @@ import numpy as np
 
 from ..attention.problem import Array
 from ..messages import Message
+from ..signatures import signature_of
 from .library import Library
 
-KNOWN_AS = {"multi_head_attention_forward": "MultiheadAttention"}  # the layer that calls it
 # PyTorch has no class of error for a missing device, so only its words can tell.
 DEVICE = re.compile(r"(?i)\b(?:cuda|mps|xpu|npu|nvidia|meta tensor)\b")
-
-
-@dataclass
-class ReadyMadeCall:
-    """One call to an attention that PyTorch supplies."""
-
-    name: str
-    is_causal: bool
-    has_returned: bool = False
-
-
-def intercepting(operate: Callable[[Any, Any, Any], Any]) -> Any:
-    """A block in which `operate(function, args, keywords)` makes each call to PyTorch."""
-
-    class Mode(sys.modules["torch"].overrides.TorchFunctionMode):  # type: ignore[misc]
-        def __torch_function__(
-            self, function: Any, types: Any, args: Any = (), kwargs: Any = None
-        ) -> Any:
-            return operate(function, args, kwargs or {})
-
-    return Mode()
 
 
 class PyTorch(Library):
@@ -50,8 +27,8 @@ class PyTorch(Library):
     words, batched_words = Message("tensors"), Message("batched tensors")
     axis_keyword, keep_keyword, diagonal_keyword = "dim", "keepdim", "diagonal"
     max_method, permute_method = "amax", "permute"
-    # Scripted and compiled code runs as it is written, so that it can be read, filled and traced.
-    environment = {"PYTORCH_JIT": "0", "TORCH_COMPILE_DISABLE": "1"}
+    # Scripted code runs as it is written, so that it can be read, filled and traced.
+    environment = {"PYTORCH_JIT": "0"}
 
     @property
     def is_imported(self) -> bool:
@@ -75,11 +52,19 @@ class PyTorch(Library):
 
     def converted(self, array: Array, dtype: Any = float) -> Any:
         array = np.array(array, dtype=dtype, order="C")
-        tensor = self._torch.from_numpy(array)
-        return tensor.to(self._torch.get_default_dtype()) if array.dtype == float else tensor
+        # As bytes, since PyTorch before 2.3 cannot exchange arrays with NumPy 2.
+        kind = getattr(self._torch, array.dtype.name)
+        tensor = self._torch.frombuffer(array.ravel(), dtype=kind).reshape(array.shape)
+        return tensor.to(
+            self._torch.get_default_dtype() if array.dtype == float else kind, copy=True
+        )
 
     def numbers(self, value: Any) -> Array:
-        return np.array(value.detach().real.double().numpy())
+        numbers = np.empty(tuple(value.shape))
+        if numbers.size:
+            shared = self._torch.frombuffer(numbers.ravel(), dtype=self._torch.float64)
+            shared.copy_(value.detach().real.reshape(-1))
+        return numbers
 
     def joined(self, arrays: Sequence[Any], axis: int) -> Any:
         return self._torch.cat(list(arrays), axis)
@@ -90,6 +75,10 @@ class PyTorch(Library):
 
     def nudge(self, tensor: Any, numbers: Array) -> None:
         tensor.data = tensor.data + self.converted(numbers).to(tensor.dtype)
+
+    def is_lazy(self, value: Any) -> bool:
+        """Whether it is a weight that gets its shape at the first call."""
+        return self.is_imported and self._torch.nn.parameter.is_lazy(value)
 
     def is_trained(self, value: Any) -> bool:
         return bool(getattr(value, "requires_grad", False))
@@ -134,23 +123,6 @@ class PyTorch(Library):
                 fused.set_fastpath_enabled(False)
             yield
 
-    @contextmanager
-    def ready_made_calls(self, is_on: bool = True) -> Iterator[list[ReadyMadeCall]]:
-        """A list that gets each call to a ready-made attention within the block."""
-        calls: list[ReadyMadeCall] = []
-
-        def listen(function: Any, args: Any, keywords: Any) -> Any:
-            if "attention" not in (name := getattr(function, "__name__", "")):
-                return function(*args, **keywords)
-            is_causal = keywords.get("is_causal", any(arg is True for arg in args[5:6]))
-            calls.append(call := ReadyMadeCall(KNOWN_AS.get(name, name), bool(is_causal)))
-            result = function(*args, **keywords)
-            call.has_returned = True
-            return result
-
-        with intercepting(listen) if is_on and self.is_imported else nullcontext():
-            yield calls
-
     # ---- Functions with a backward pass of their own
 
     def is_function_class(self, thing: Any) -> bool:
@@ -159,7 +131,7 @@ class PyTorch(Library):
 
     def applied(self, kind: Any) -> Callable[..., Any]:
         """A plain function that calls it through `apply`, which takes no keywords or defaults."""
-        signature = inspect.signature(kind.forward)
+        signature = signature_of(kind.forward)
         if "setup_context" not in vars(kind):  # or else its forward has no `ctx`
             signature = signature.replace(parameters=list(signature.parameters.values())[1:])
 
@@ -209,7 +181,9 @@ class PyTorch(Library):
         return list(module.parameters())
 
     def to_cpu(self, module: Any) -> None:
-        module.to("cpu", self._torch.get_default_dtype())
+        """`Module.to` would drop the imaginary parts of a complex table."""
+        kind = self._torch.get_default_dtype()
+        module._apply(lambda t: t.to("cpu", kind) if t.is_floating_point() else t.to("cpu"))
 
     def prepare(self, module: Any, is_training: bool, d_model: int) -> None:
         """Set its mode, and give its lazy layers their weights."""

@@ -17,6 +17,8 @@ from .problem import BIASES, WEIGHTS, Array, Feature, Problem, setting
 
 # The tokens' gradient, whole and along the way through each of Q, K and V; then theirs.
 OF_TOKENS = ("X", "X_Q", "X_K", "X_V", "X_KV", "Q", "K", "V")
+# Gradients that together stand for that of the tokens. One of them alone does not.
+WHOLES = [{"X"}, {"X_Q", "X_K", "X_V"}, {"X_Q", "X_KV"}, {"Q", "K", "V"}]
 Shapes = dict[str, tuple[int, ...]]
 
 
@@ -105,6 +107,23 @@ def shapes(p: Problem) -> Shapes:
 
 def in_one_row(named: dict[str, Array], names: tuple[str, ...]) -> Array:
     return np.concatenate([named[name].ravel() for name in names])[None]
+
+
+def in_parts(problem: Problem, row: Array) -> dict[str, Array]:
+    """The gradients in an answer's one row, by name."""
+    feature, every = backward_of(problem), shapes(problem)
+    names = feature.gives if feature else ()
+    ends = np.cumsum([prod(every[name]) for name in names], dtype=int)
+    return {name: part.reshape(every[name]) for name, part in zip(names, np.split(row[0], ends))}
+
+
+def gradient_of_x(p: Problem, row: Array) -> Array | None:
+    """The whole gradient of the tokens, if an answer has all that goes into it."""
+    parts = in_parts(p, row)
+    for part in {*"QKV"} & {*parts}:
+        parts[f"X_{part}"] = parts[part] @ p.narrowed(part, getattr(p, f"W_{part}")).T
+    whole = next((names for names in WHOLES if names <= {*parts}), None)
+    return np.sum([parts[name] for name in whole], axis=0) if whole else None
 
 
 def answer_to(problem: Problem) -> Array:

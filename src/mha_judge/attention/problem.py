@@ -183,6 +183,11 @@ class Problem(NamedTuple):
     def without(self, kind: type[Feature]) -> Problem:
         return self.but(features=tuple(f for f in self.features if not isinstance(f, kind)))
 
+    def negating(self, token: int) -> Problem:
+        X = self.X.copy()
+        X[token] *= -1
+        return self.but(X=X)
+
     def but(self, **changes: Any) -> Problem:
         return self._replace(**changes)
 

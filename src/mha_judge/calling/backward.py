@@ -14,6 +14,7 @@ from ..arrays import TORCH, numbers_of, shape_of
 from ..arrays.autograd import gradients_of, tracked
 from ..arrays.slots import slots, weight_slots
 from ..attention.problem import Array
+from ..signatures import signature_of
 from ..source import names
 from ..source.names import Role
 from .arguments import Arguments
@@ -47,6 +48,7 @@ class Left(NamedTuple):
 
     returned: dict[str, Array]
     on_the_object: dict[str, Array]
+    unchanged: dict[str, Array] = {}  # a gradient of zeros may be among these
 
 
 @dataclass(frozen=True)
@@ -68,14 +70,12 @@ class BackwardPass:
             return Left(dict(_arrays_in(result)), {})
         function, before = self.function(forward.built), _held(forward.built)
         given = _Giving(forward, result, arguments).to(function)
-        bound = inspect.BoundArguments(inspect.signature(function), given)
+        bound = inspect.BoundArguments(signature_of(function), given)
         returned = function(*bound.args, **bound.kwargs)
-        changed = {
-            place: array
-            for place, array in _held(forward.built).items()
-            if place not in before or not np.array_equal(before[place], array)
-        }
-        return Left(dict(_arrays_in(returned)), changed)
+        held = _held(forward.built)
+        unchanged = {p: held[p] for p in held if p in before and np.array_equal(before[p], held[p])}
+        changed = {place: held[place] for place in held if place not in unchanged}
+        return Left(dict(_arrays_in(returned)), changed, unchanged)
 
 
 def _through_autograd(forward: Forward, arguments: Arguments) -> Left:
@@ -118,7 +118,7 @@ def unknown_parameters(function: Any, of_forward: list[str]) -> list[str]:
 
 
 def _parameters(function: Any) -> list[inspect.Parameter]:
-    parameters = inspect.signature(function).parameters.values()
+    parameters = signature_of(function).parameters.values()
     return [p for p in parameters if p.name != "self" and not str(p).startswith("*")]
 
 

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..arrays.adapting import Adapter, adapting
 from ..attention.problem import Array, Problem
 from ..messages import Joined, Message, Text
 from ..origins import is_users
@@ -39,6 +40,7 @@ class Called(NamedTuple):
     result: Any = None  # as the submission returned it
     crash: BaseException | None = None
     arguments: Any = None  # as the call left them
+    adapter: Adapter = Adapter()  # what it asked of PyTorch
 
 
 class Ready(NamedTuple):
@@ -96,11 +98,11 @@ def call(
     with binding.setting(scope, problem):
         with untraced():
             arguments = binding.arguments(problem)
-        with traced(), around_all:
+        with adapting() as adapter, traced(), around_all:
             try:
                 built = binding.build(entry, problem, arguments)
             except BaseException as crash:  # exit() and KeyboardInterrupt are the submission's too
-                return Called(crash=crash)
+                return Called(crash=crash, adapter=adapter)
             with untraced():
                 function = binding.bind(built, problem, arguments)
             if driver:
@@ -109,9 +111,9 @@ def call(
                 with around_call:
                     result = function()
             except BaseException as crash:
-                return Called(crash=crash)
+                return Called(crash=crash, adapter=adapter)
     try:
-        return Called(binding.answer(result, problem), result, arguments=arguments)
+        return Called(binding.answer(result, problem), result, None, arguments, adapter)
     except Exception as crash:
         if not any(is_users(frame) for frame, _ in traceback.walk_tb(crash.__traceback__)):
             raise

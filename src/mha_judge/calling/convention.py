@@ -22,6 +22,7 @@ from ..attention.problem import NAMES, Problem
 from ..attention.recipes import ORDINARY
 from ..messages import Message, Text
 from ..overlay import untraced
+from ..signatures import signature_of
 from ..source.names import Role, Weight
 from ..source.neighbours import neighbour_scopes
 from ..variants.backward import Passed
@@ -32,7 +33,7 @@ from .arguments import Arguments
 from .backward import BackwardPass, Forward
 from .call import Answer, Binding, read_matrix
 from .form import Form
-from .layouts import BATCH_FIRST, LAYOUTS, OTHER_ORDER, WeightLayout
+from .layouts import BATCH_FIRST, LAYOUTS, OTHER_ORDER, SINGLE, WeightLayout
 from .supplies import Supplies, are_the_statements, is_differentiable
 from .wiring import Wiring
 
@@ -211,9 +212,10 @@ class Convention(Binding):
         letters, sizes = LAYOUTS[layout].replace(" ", "").rstrip("1"), arguments.sizes
         whole = numbers.reshape([sizes[letter] for letter in letters])
         if "b" not in letters:
-            return Answer(np.einsum(f"{letters}->thk", whole).reshape(rows))
-        sequence = np.einsum(f"{letters}->bthk", whole)[problem.batch_index or 0]
-        return Answer(sequence.reshape(rows))
+            sequence = np.einsum(f"{letters}->thk", whole)
+        else:
+            sequence = np.einsum(f"{letters}->bthk", whole)[problem.batch_index or 0]
+        return Answer(self.wiring.in_usual_order(sequence.reshape(rows), problem))
 
     def place_of_output(self, result: Any, problem: Problem) -> Any:
         """Where a tuple or dict holds the output: the first item of the right shape. Or None."""
@@ -229,7 +231,8 @@ class Convention(Binding):
 
     def _for(self, problem: Problem) -> Arguments:
         layout = OTHER_ORDER[self.layout] if problem.has(OtherLayout) else self.layout
-        layouts = layout, BATCH_FIRST if self.merges else layout, self.weights
+        merged = BATCH_FIRST if "B" in layout else SINGLE
+        layouts = layout, merged if self.merges else layout, self.weights
         return Arguments(problem, self.supplies, self.library, *layouts, self.is_projected)
 
     def _function(self, built: Any) -> Any:
@@ -293,7 +296,7 @@ def _set_global(name: str, value: Any, scope: dict[str, Any], undo: ExitStack) -
 
 def _needs(kind: type) -> list[str]:
     """The parameters of a constructor that have no default."""
-    parameters = inspect.signature(kind).parameters.values()
+    parameters = signature_of(kind).parameters.values()
     return [p.name for p in parameters if p.default is p.empty and not str(p).startswith("*")]
 
 
@@ -302,7 +305,7 @@ def _bound(function: Any, site: Site, arguments: Given) -> Callable[[], Any]:
     given = {p.name: value for p, value in arguments.items() if p.site is site}
     if not given:
         return function
-    bound = inspect.BoundArguments(inspect.signature(function), given)
+    bound = inspect.BoundArguments(signature_of(function), given)
     return partial(function, *bound.args, **bound.kwargs)
 
 

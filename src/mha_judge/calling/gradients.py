@@ -29,6 +29,7 @@ from .wiring import Wiring, pieces
 
 PATHS = {Role.KEYS: "X_K", Role.VALUES: "X_V", Role.KEYS_AND_VALUES: "X_KV"}
 AFFIXES = "gradients?|grads?|derivatives?|param(?:eter)?s?|wrt"
+MARK = r"(?i)grad|deriv|(?:^|\.)_?d[^.]*$"  # of a gradient that is left on the object
 
 
 def numbered(problem: Problem) -> dict[str, Array]:
@@ -54,11 +55,12 @@ def passed(left: Left, built: Any, arguments: Arguments, wiring: Wiring) -> Pass
         k: owner for k, owner in owners.items() if not (has_returned_tokens and owner.is_tokens)
     }
     named = {place: _named(place, owners) for place in left.returned}
-    named.update({place: _named(place, kept) for place in left.on_the_object})
-    weights = {owner.own_name for owner in owners.values()}
-    on_the_object = {p: array for p, array in left.on_the_object.items() if p not in weights}
+    held = {**left.unchanged, **left.on_the_object}
+    weights = {owner.own_name for owner in owners.values() if not owner.is_tokens}
+    marked = [place for place in held if re.search(MARK, place) and place not in weights]
+    named.update({place: _named(place, kept) for place in marked})
     known = {place: key for place, key in named.items() if key}
-    return Passed(left.returned, on_the_object, owners, known, entries)
+    return Passed(left.returned, held, set(left.unchanged), owners, known, entries)
 
 
 def inputs_of(arguments: Arguments) -> dict[str, str]:

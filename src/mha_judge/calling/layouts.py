@@ -16,6 +16,7 @@ LAYOUTS = {
     BATCH_FIRST: "b t hk",
     SINGLE: "t hk",
     SEQUENCE_FIRST: "t b hk",
+    "(h, T, d_k)": "h t k",
     "(B, T, h, d_k)": "b t h k",
     "(d_model, T)": "hk t",
     "(B, d_model, T)": "b hk t",

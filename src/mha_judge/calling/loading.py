@@ -17,10 +17,12 @@ from .. import overlay
 from ..attention.problem import NAMES, Problem
 from ..crash import Crash
 from ..messages import Joined, Message, Text, UsageError
+from ..signatures import signature_of
 from ..source import entry as entries
 from ..source import names
-from ..source.entry import METHOD, SIGNATURE
+from ..source.entry import ADAPTER, METHOD, SIGNATURE
 from ..source.lazy import ASKS_FOR, OwnWork
+from ..source.libraries import decline_other_libraries
 from ..source.live import source_of
 from ..source.packages import package_around, reach_own_package
 from ..source.script import MODULE, Script, execute
@@ -108,6 +110,8 @@ def define(source: Source, name: str | None, own_work: OwnWork = nullcontext) ->
         return _run_whole(script, scope)
     with own_work():
         needed, helpers = script.needed(name), _needed_by_helpers(script, name)
+    if not (is_statements or name == ADAPTER):
+        decline_other_libraries(name, needed)
     with submissions_fault():
         scope.update(script.given_names())
         script.run(needed, scope)
@@ -127,7 +131,11 @@ def live(entry: Any) -> Defined:
     source, name, scope = source_of(
         entry if has_source else type(getattr(entry, "__self__", entry))
     )
-    return Defined(Script(source), name, entry, scope, _has_statements_method(entry))
+    script, is_statements = Script(source), _has_statements_method(entry)
+    if not is_statements:
+        bases = (entry if inspect.isclass(entry) else type(entry)).__mro__
+        decline_other_libraries(name, script.needed(name), (base.__module__ for base in bases))
+    return Defined(script, name, entry, scope, is_statements)
 
 
 def is_submission(thing: Any) -> bool:
@@ -138,9 +146,14 @@ def is_submission(thing: Any) -> bool:
 
 def is_helper(name: str, entry: str) -> bool:
     """Whether a class's name suggests a configuration, or the helper of a variant."""
-    patterns = ["config$|args$", *(variant.suggested_by for variant in VARIANTS)]
-    suggests = any(re.search(pattern, name, re.I) for pattern in patterns)
-    return suggests and name != entry and not names.ATTENTION.search(name)
+    suggests = any(re.search(variant.suggested_by, name, re.I) for variant in VARIANTS)
+    return name != entry and (
+        is_configuration(name) or (suggests and not names.ATTENTION.search(name))
+    )
+
+
+def is_configuration(name: str) -> bool:
+    return bool(re.search(r"(?:config|cfg|args|hparams|settings)(?:_\d+[mb])?$", name, re.I))
 
 
 def first_cause(error: BaseException, script: Script) -> BaseException | None:
@@ -169,12 +182,21 @@ def _entry_of(script: Script, name: str | None) -> tuple[str, bool]:
 
 def _needed_by_helpers(script: Script, entry: str) -> list[Statement]:
     """What its helper classes need. The entry may name one in an annotation alone."""
-    classes = [line for line in script.statements if isinstance(line.node, ast.ClassDef)]
+    classes = [line for line in script.statements if _may_bind_a_helper(line)]
     needed: list[Statement] = []
     for module in dict.fromkeys(statement.module for statement in classes):
         own = (name for line in classes if line.module == module for name in line.binds)
         needed += script.needed_in(module, [name for name in own if is_helper(name, entry)])
     return needed
+
+
+def _may_bind_a_helper(statement: Statement) -> bool:
+    """A class, or a configuration that is imported or written out. Nothing that runs a program."""
+    node = statement.node
+    is_written_out = isinstance(getattr(node, "value", None), ast.Dict) and not statement.called
+    if isinstance(node, ast.ImportFrom) or is_written_out:
+        return any(map(is_configuration, statement.binds))
+    return isinstance(node, ast.ClassDef)
 
 
 def _run_whole(script: Script, scope: dict[str, Any]) -> Defined:
@@ -196,5 +218,5 @@ def _has_statements_method(entry: Any) -> bool:
     method = getattr(entry, METHOD, None)
     if not (inspect.isfunction(method) or inspect.ismethod(method)):
         return False
-    parameters = inspect.signature(method).parameters.values()
+    parameters = signature_of(method).parameters.values()
     return len(parameters) >= len(NAMES) or any(p.kind is p.VAR_POSITIONAL for p in parameters)

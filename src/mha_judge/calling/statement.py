@@ -9,6 +9,7 @@ from typing import Any
 
 from ..attention.problem import NAMES
 from ..messages import Message, Text
+from ..signatures import signature_of
 from ..source.entry import METHOD, SIGNATURE
 from ..source.text import NotLoaded
 from ..variants.variant import Task
@@ -39,7 +40,7 @@ def _parameters_of_method(instance: Any) -> dict[str, inspect.Parameter]:
             raise NotLoaded(advice.filled(method=METHOD, close=close[0]))
         advice = Message("class Solution has no method {method}; add\n  {signature}")
         raise NotLoaded(advice.filled(method=METHOD, signature=SIGNATURE))
-    signature = inspect.signature(getattr(instance, METHOD))
+    signature = signature_of(getattr(instance, METHOD))
     try:
         signature.bind(*NAMES)
     except TypeError as error:

@@ -20,6 +20,7 @@ from ..source.text import Declined
 SPARE_LENGTH = 2
 # The orders in which a layer's outputs may run: by part (Q, K, V), by head, and within a head.
 ORDERS = ("phk", "hpk", "kph", "pkh", "hkp", "khp")
+MERGES = ("hk", "kh", "reversed")
 PART_BY_PART, HEAD_BY_HEAD, INTERLEAVED = "phk", "hpk", "pkh"
 
 
@@ -47,6 +48,7 @@ class Wiring:
     parts: tuple[str, ...] = ()  # for each layer; a fused one has several letters
     order: str = PART_BY_PART
     flipped: str = ""  # the parts whose square matrices are the other way round than is usual
+    merge: str = ""  # one of MERGES, if it joins the heads in another order than it split them
     unknown: Text = ""  # why the layers could not be told, if so
 
     @property
@@ -93,11 +95,23 @@ class Wiring:
         """A layer's matrix and bias, with the heads' columns in the object's own order."""
         order = self._columns(parts, p)
         if parts == "O":  # transposed, so that its axis of d_model also comes first
+            if self.merge:
+                return p.W_O.T[:, self._merged(p)], p.b_O
             are_separate = all(len(letters) == 1 for letters in self.parts)
             return (p.W_O.T[:, order] if are_separate else p.W_O.T), p.b_O
         W = np.hstack([p.narrowed(part, getattr(p, f"W_{part}")) for part in parts])
         b = np.hstack([p.narrowed(part, getattr(p, f"b_{part}")) for part in parts])
         return W[:, order], b[order]
+
+    def _merged(self, p: Problem) -> Array:
+        """The column of H that each column of its joined heads holds."""
+        heads = np.arange(p.d_model).reshape(p.h, p.d_k)
+        return {"hk": heads, "kh": heads.T, "reversed": heads[::-1]}[self.merge].ravel()
+
+    def in_usual_order(self, output: Array, p: Problem) -> Array:
+        """The output with its heads side by side, if no output layer has seen to that."""
+        is_reordered = self.merge and "O" not in self.parts
+        return output[:, np.argsort(self._merged(p))] if is_reordered else output
 
     def _columns(self, parts: str, p: Problem) -> Array:
         """The order of a layer's outputs. If heads are shared, a group counts as one head."""

@@ -13,15 +13,18 @@ from types import FrameType
 import numpy as np
 
 from ..arrays import TORCH, random_state
+from ..attention.backward import gradient_of_x, upstream
 from ..attention.problem import Array, Problem
 from ..attention.recipes import random_problem, transparent
 from ..calling.properties import Found
 from ..inference.subject import Subject
 from ..messages import Joined, Message
 from ..origins import Line, is_users
+from ..variants.backward import HandWrittenBackward
 from ..variants.dropout import LENGTH, TRAINING_RATE, Dropout, Rate, is_random
 from ..variants.parameters import Fixed, Parameter, Site
 from .check import check, fault, held
+from .gradients import STEP
 
 SEEDS = 8  # at a rate of 0.1, the mean then moves by 0.003, and a mistake by 0.1
 LEAST_DRIFT, SURE = 0.05, 6  # a share of the mean; and in standard errors
@@ -56,6 +59,43 @@ def dropout_drops_the_weights(subject: Subject) -> Found | None:
         cause = Message("keep each weight with probability 1 - rate, and divide it by 1 - rate.")
         return fault(seen.filled(share=average), "training", cause)
     return held()
+
+
+@check("backward_in_training", Message("its backward pass follows its dropout"), "backward")
+def backward_pass_follows_the_dropout(subject: Subject) -> Found | None:
+    """The tokens' gradient against finite differences, with the same draws in each call."""
+    covered = subject.coverage.get(HandWrittenBackward.name)
+    if not covered or subject.target.is_backward or not is_random(subject):
+        return None
+    problem = subject.fitted(subject.probe.adding(*subject.task.always).but(is_training=True))
+    direction = np.random.RandomState(1).standard_normal(problem.X.shape)
+    moved = (problem.but(X=problem.X + step * direction) for step in (STEP, -STEP, STEP))
+    up, down, again = (subject.attempt(nearby).output for nearby in moved)
+    given = subject.attempt(problem.adding(*covered.features))
+    if (
+        up is None
+        or down is None
+        or again is None
+        or not np.array_equal(up, again)
+        or given.refused
+    ):
+        return None  # it has a generator of its own
+    if given.crash:
+        seen = Message("in training, it crashes with {error}", error=given.crash.brief)
+        return fault(
+            seen, "backward", at=subject.target.excerpt_at(given.crash.place), crashes=True
+        )
+    if given.output is None or (dX := gradient_of_x(given.problem, given.output)) is None:
+        return None
+    got, want = (dX * direction).sum(), ((up - down) * upstream(problem)).sum() / (2 * STEP)
+    if abs(got - want) <= 0.01 * np.linalg.norm(dX * direction) + 1e-3:
+        return held()
+    seen = Message(
+        "in training, along one direction of the tokens, its backward pass gives {got:.4g} and "
+        "finite differences give {want:.4g}"
+    )
+    cause = Message("dV needs the weights after dropout, and dP the same mask and factor.")
+    return fault(seen.filled(got=got, want=want), "backward", cause)
 
 
 def _idle(subject: Subject) -> list[str]:

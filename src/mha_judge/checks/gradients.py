@@ -54,9 +54,9 @@ def layer_can_be_trained(subject: Subject) -> Found | None:
 
 
 def _hidden_weights(subject: Subject) -> Found | None:
-    if not subject.traits.is_module:
-        return None
     module = subject.prober.built(subject.convention)
+    if not TORCH.is_set_up(module):
+        return None
     slots, seen = weight_slots(module), set(map(id, TORCH.optimised(module)))
     wiring = subject.convention.wiring
     names = [name for layer in wiring.layers for name in (layer.name, layer.bias) if name]
@@ -228,6 +228,8 @@ def _crashed(loss: _Loss, crash: Crash, watch: Watch) -> Found:
     target = loss.subject.target
     if crash.is_refusal:
         return limit(Message("it refuses to be trained ({error})", error=crash.brief))
+    if not (watch.has_reached_backward or crash.place):
+        return unknown(Message("it did not run ({error})", error=crash.brief))
     if not watch.has_reached_backward:
         seen = Message("in training, it crashes with {error}", error=crash.brief)
         return fault(seen, "training", at=target.excerpt_at(crash.place), crashes=True)

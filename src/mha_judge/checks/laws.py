@@ -10,7 +10,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..attention.problem import Problem
 from ..calling.convention import Origin
 from ..calling.layouts import BATCH_FIRST, SEQUENCE_FIRST, SINGLE
 from ..calling.properties import Found
@@ -89,7 +88,7 @@ def hidden_token_changes_nothing(subject: Subject) -> Found | None:
     if not parameters:
         return None
     problem, has_run = subject.probe.adding(mask.HOLES), False
-    changed, other_rows = _with_token_negated(problem, 1), np.arange(problem.T) != 1
+    changed, other_rows = problem.negating(1), np.arange(problem.T) != 1
     for convention in mask.conventions(
         parameters[0], "B" in subject.layout, subject.task.mask_shape
     ):
@@ -109,7 +108,7 @@ def later_token_changes_nothing(subject: Subject) -> Found | None:
     if causal.ALWAYS not in subject.task.always:
         return None
     problem = subject.probe.adding(causal.ALWAYS)
-    changed = subject.attempt(_with_token_negated(problem, problem.T - 1))
+    changed = subject.attempt(problem.negating(-1))
     if subject.attempt(problem).differs_from(changed, slice(-1)):
         return fault(Message("earlier rows change when its last token is negated"), "scores")
     return held()
@@ -129,10 +128,6 @@ def cache_agrees_with_a_whole_call(subject: Subject) -> Found | None:
     if intended is None or subject.attempt(in_steps, intended).output is None:
         return None
     return fault(Message("its last row differs when the last tokens come one at a time"), "scores")
-
-
-def _with_token_negated(problem: Problem, token: int) -> Problem:
-    return problem.but(X=problem.X * np.where(np.arange(problem.T) == token, -1, 1)[:, None])
 
 
 LAWS = {

@@ -43,7 +43,8 @@ def batch_comes_first(subject: Subject) -> Found | None:
 def takes_other_keys(subject: Subject) -> Found | None:
     covered = subject.coverage.get(cross.CrossAttention.name)
     if not covered:
-        refuses = cross.has_separate_keys(subject)
+        is_off = any(name in subject.not_tested for name in subject.traits.optional_keys)
+        refuses = cross.has_separate_keys(subject) and not is_off
         return limit(Message("it refuses keys from another sequence")) if refuses else None
     if cross.MORE_KEYS in covered.features or not cross.may_take_other_lengths(subject):
         return None

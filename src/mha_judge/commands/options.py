@@ -70,8 +70,12 @@ def add_form(parser: ArgumentParser, with_require: bool = True) -> None:
     add = parser.add_argument
     about = help_text("the class, function or built layer to judge")
     add("--entry", metavar="NAME", help=about)
-    about = help_text("the right answer hides each token's future")
-    add("--causal", action="store_true", help=about)
+    about = help_text(
+        "the right answer hides each token's future (default: if the code always does)"
+    )
+    add("--causal", action="store_true", default=None, help=about)
+    about = help_text("it does not, so code that is always causal is wrong")
+    add("--no-causal", action="store_false", dest="causal", default=None, help=about)
     if with_require:
         about = help_text("it must have this feature, or be free of this limit; may repeat")
         add("--require", action="append", default=[], metavar="NAME", help=about)

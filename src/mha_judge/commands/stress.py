@@ -56,7 +56,8 @@ def run(args: Namespace) -> int:
     flags = Options.of(vars(args))
     with open_runner(flags.submission(args.file), flags.limits) as runner:
         if (loading := runner.load()).verdict is not Verdict.AC:
-            terminal.say_lines([*outcome_lines(loading), verdict_line(loading.verdict)])
+            terminal.say_lines(outcome_lines(loading))
+            terminal.say(*verdict_line(loading.verdict, is_judged=not loading.declined))
             return 1
         tried, skipped, deadline, form = 0, 0, monotonic() + args.seconds, runner.form
         costly: list[Trial] = []

@@ -30,7 +30,7 @@ from ..messages import Message
 from ..source import names
 from ..source.names import Role, Weight
 from ..source.text import Declined
-from ..variants import VARIANTS, mask
+from ..variants import VARIANTS, groups, mask
 from ..variants.backward import BACKWARD
 from . import layers
 from .declining import declined
@@ -79,7 +79,10 @@ def _libraries(target: Target, supplies: Supplies) -> list[tuple[Library, bool]]
 
 
 def _laid_out(target: Target, base: Convention) -> Iterator[Convention]:
-    for weights, layout in product(_weight_layouts(target, base), layouts(base)):
+    found = layouts(base)
+    if target.declared.is_titled(groups.GroupedQueries.suggested_by) and not base.takes(Role.HEADS):
+        found.sort(key=lambda name: "h" not in name)  # its first axis is then no batch
+    for weights, layout in product(_weight_layouts(target, base), found):
         yield replace(base, layout=layout, weights=weights)
         if "h" in layout:
             yield replace(base, layout=layout, weights=weights, merges=True)
@@ -87,12 +90,13 @@ def _laid_out(target: Target, base: Convention) -> Iterator[Convention]:
 
 def layouts(base: Convention) -> list[str]:
     """The layouts of the tokens to try, likeliest first."""
-    has_layers = base.wiring.layers or base.has_unset_weights or base.own_names
-    may_take_heads = base.takes(Role.KEYS) and not (base.takes(Role.HEADS) or has_layers)
+    has_layers = base.wiring.layers or base.has_unset_weights or "W_Q" in base.own_names
+    may_take_heads = base.takes(Role.KEYS) and not has_layers
     found = [name for name in LAYOUTS if name != IMAGE and ("h" not in name or may_take_heads)]
     if flags := [p for p in base.supplies if p.is_named("batchfirst")]:  # its meaning is settled
         found.remove(SEQUENCE_FIRST if flags[0].default else BATCH_FIRST)
-    if any(p.is_named(mask.LENGTHS_NAME) for p in base.supplies):  # they go with the first axis
+    has_lengths = any(p.is_named(mask.LENGTHS_NAME) for p in base.supplies)  # for the first axis
+    if has_lengths or base.takes(Role.HEADS) or base.own_names:
         found.sort(key=lambda name: "h" in name)
     if base.library is LISTS or base.is_statements:
         found.sort(key=lambda name: name != SINGLE)
@@ -145,6 +149,8 @@ def _wirings(prober: Prober, base: Convention) -> Wired:
         wirings, lengths = [Wiring(unknown=Message("it could not be built"))], []
     else:
         wirings = layers.wirings(instance, problem, prober.target.attributes)
+        if prober.target.backward:  # its gradients are read in the usual order
+            wirings = [wiring for wiring in wirings if not wiring.merge]
         lengths = [layers.longest([*holders, instance], problem)]
         if base.form.sizes:
             lengths += _counts(instance, Role.MAX_LENGTH)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from enum import Enum, auto
+
 from ..calling.convention import Origin
 from ..messages import Message, Text, lines
-from ..source.entry import ARGUMENTS
+from ..source.entry import ADAPTER, ARGUMENTS
 from ..source.text import Declined
 from .target import Target
 
-ADAPTER = "multi_head_adapter"
 BUILD_IT = Message(
     "To have it judged, build it yourself, at small sizes: add `layer = {name}(...)` to\n"
     "the file and give --entry layer, or call check(layer)."
@@ -24,8 +25,18 @@ ADAPT_IT = Message(
 )
 
 
-def declined(target: Target, reason: Text, needs_instance: bool = False) -> Declined:
-    """The error to raise. `needs_instance` says that a layer which is built could be judged."""
+class Step(Enum):
+    """What would get a verdict."""
+
+    BUILD = auto()  # a layer that the user builds; for a function, an adapter
+    ADAPT = auto()
+    NONE = auto()  # it is no plain attention, however it is called
+
+
+def declined(target: Target, reason: Text, step: Step = Step.ADAPT) -> Declined:
+    """The error to raise."""
     refusal = Message("{name} was not judged: {reason}.", name=target.name, reason=reason)
-    advice = BUILD_IT if needs_instance and target.origin is Origin.CLASS else ADAPT_IT
+    if step is Step.NONE:
+        return Declined(refusal)
+    advice = BUILD_IT if step is Step.BUILD and target.origin is Origin.CLASS else ADAPT_IT
     return Declined(lines(refusal, advice.filled(name=target.name)))

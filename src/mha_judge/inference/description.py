@@ -14,6 +14,7 @@ from ..source.entry import SIGNATURE
 from ..source.names import Role
 from ..variants import VARIANTS, causal, mask
 from ..variants.parameters import DEFAULT, Parameter, Site, Supplier
+from .precision import GUARDED
 from .subject import Subject
 
 
@@ -57,7 +58,12 @@ def _on_the_task(subject: Subject) -> Iterator[Message]:
     if (task.mask_shape or task.mask_hides) and not mask.mask_parameters(subject):
         yield Message("the flags describe a mask, but no parameter seems to take one")
     hides_it_itself = subject.probe.features or subject.suppliers(causal.Flag)
-    if task.always and mask.Masks.name in subject.coverage and not hides_it_itself:
+    if (
+        task.always
+        and not task.may_be_causal
+        and mask.Masks.name in subject.coverage
+        and not hides_it_itself
+    ):
         yield Message("--causal passes no mask; if the caller hides the future, leave the flag out")
     if subject.convention.is_statements:
         warning = Message("the statement wants a class Solution, with the method {signature}")
@@ -118,11 +124,15 @@ def _on_weights(convention: Convention) -> Iterator[Text]:
     yield convention.weights.fact
     if not convention.wiring.order.endswith("k") and "h" not in lacks:
         yield Message("heads interleaved")
+    elif convention.wiring.merge:
+        yield Message("heads joined in another order")
 
 
 def _on_limits(convention: Convention) -> Iterator[Text]:
     if convention.form.float32:
         yield Message("in float32")
+    if GUARDED in convention.form.always:
+        yield GUARDED.phrase
     if convention.form.longest:
         yield Message("T up to {longest}", longest=convention.form.longest)
     if changed := _listed(convention, Site.GLOBAL):

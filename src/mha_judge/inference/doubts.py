@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import TORCH, shape_of
+from ..arrays import TORCH, is_misspelt_method, shape_of
 from ..arrays.slots import weight_slots
 from ..attention import forward
 from ..attention.problem import Problem
@@ -26,21 +26,23 @@ from ..calling.convention import Convention, Origin
 from ..calling.layouts import IMAGE, SINGLE
 from ..messages import Joined, Message, Text
 from ..source import names
+from ..source.entry import ADAPTER
 from ..source.live import closure_of
 from ..source.names import SIZES, Role, Weight
 from ..source.text import Declined
 from ..variants import VARIANTS
 from ..variants.parameters import Fixed, Parameter, Site
-from .declining import ADAPTER, declined
+from .declining import Step, declined
 from .held import Held, fractions
 from .likeliest import Progress
-from .prober import CLOSE, Prober, Tried
+from .prober import CLOSE, LONG, Prober, Tried
 from .signature import Signature, guessed
 from .target import Target
 
 USUAL = random_problem(5, 512, 8)  # the sizes that people write their code for
-EXTRAS = r"(?i:alibi|xpos|softcap|(?:layer|rms|batch|group|q|k)_?norm)|^Embedding$|^Conv[12]d"
-OTHER_ARRAYS = "tensorflow|keras|flax|paddle|mindspore|mlx|__(?:mat)?mul__"
+IN_WHOLE_BLOCKS = random_problem(128, 6, 2)
+EXTRAS = r"(?i:alibi|xpos|^elu$|softcap|(?:layer|rms|batch|group|q|k)_?norm)|^Embedding$|^Conv[12]d"
+OTHER_ARRAYS = "__(?:mat)?mul__"
 ONE_STEP = "(?i)step|decod|increment|_new|new_|_t$"
 OWN_NUMBERS = Message(
     "it seems to have weights or tables of its own, where the judge cannot set them"
@@ -68,26 +70,38 @@ class Failure(NamedTuple):
 
 class Doubt(NamedTuple):
     reason: Text
-    needs_instance: bool = False  # a layer that is already built could be judged
-    shows_crash: bool = False
+    step: Step = Step.ADAPT
 
 
 def refusal(failure: Failure) -> Declined | None:
     """Why it cannot be judged. None if the submission itself is to blame."""
     target, crash = failure.target, failure.tried.crash
     if crash and TORCH.lacks_device(crash.error):
-        reason = Message(
-            "{name} was not judged: it asks for a device that is not here; use the CPU."
-        )
+        reason = Message("{name} was not judged: it needs a GPU, and cannot be run on the CPU.")
         return _caused(Declined(reason.filled(name=target.name)), crash.error)
     is_adapter = target.name == ADAPTER and failure.convention.takes(Role.TOKENS)
-    if is_adapter or (crash and crash.is_unavoidable):  # an adapter says how it is to be called
+    if is_adapter or _no_call_avoids_its_crash(failure):  # an adapter says how to call it
         return None
     for find in DOUBTS:
         if doubt := find(failure):
-            cause = crash.error if crash and doubt.shows_crash else None
-            return _caused(declined(target, doubt.reason, doubt.needs_instance), cause)
+            cause = crash.error if crash else None
+            return _caused(declined(target, doubt.reason, doubt.step), cause)
     return None
+
+
+def _no_call_avoids_its_crash(failure: Failure) -> bool:
+    """Whether it uses a name that is never defined, or an attribute that nothing has."""
+    if not (crash := failure.tried.crash):
+        return False
+    name, target = crash.missing_attribute, failure.target
+    if crash.is_unavoidable or not name or isinstance(crash.error, UnknownSetting):
+        return crash.is_unavoidable
+    if crash.owner == ["self"]:  # a base class, or its caller, may be meant to set it
+        return not target.stores(name, lambda _: True) and bool(crash.near_attribute)
+    is_given = crash.owner[:1] in [
+        [p.name] for p in target.parameters if p in guessed(failure.signature)
+    ]
+    return not is_given and is_misspelt_method(name)
 
 
 def _caused(error: Declined, cause: BaseException | None) -> Declined:
@@ -102,9 +116,7 @@ def _unknown_constructor_argument(failure: Failure) -> Doubt | None:
     unknown = guessed(failure.signature)
     if not any(parameter.site is Site.CONSTRUCTOR for parameter in unknown):
         return None
-    return Doubt(
-        UNKNOWN_ARGUMENTS.filled(names=Joined(p.name for p in unknown)), needs_instance=True
-    )
+    return Doubt(UNKNOWN_ARGUMENTS.filled(names=Joined(p.name for p in unknown)), Step.BUILD)
 
 
 def _unknown_setting(failure: Failure) -> Doubt | None:
@@ -112,14 +124,14 @@ def _unknown_setting(failure: Failure) -> Doubt | None:
     if not (crash and isinstance(crash.error, UnknownSetting)):
         return None
     reason = Message("the judge cannot tell what to give as the setting {name}")
-    return Doubt(reason.filled(name=str(crash.error)), needs_instance=True)
+    return Doubt(reason.filled(name=str(crash.error)), Step.BUILD)
 
 
 def _outer_variables(failure: Failure) -> Doubt | None:
     if not (unset := list(_unset_variables(failure.target, failure.convention))):
         return None
     reason = Message("it depends on {names}, which the judge cannot set")
-    return Doubt(reason.filled(names=Joined(unset)), needs_instance=True)
+    return Doubt(reason.filled(names=Joined(unset)), Step.BUILD)
 
 
 def _unset_variables(target: Target, convention: Convention) -> Iterator[str]:
@@ -147,7 +159,7 @@ def _heads_that_cannot_be_set(failure: Failure) -> Doubt | None:
     if convention.takes(Role.HEADS) or convention.form.sizes or is_told:
         return None
     is_multi_head = counts_heads or names.MULTI_HEAD.search(target.name)
-    return Doubt(NO_HEADS, needs_instance=True) if is_multi_head else None
+    return Doubt(NO_HEADS, Step.BUILD) if is_multi_head else None
 
 
 def _weights_that_are_set_later(failure: Failure) -> Doubt | None:
@@ -159,7 +171,7 @@ def _weights_that_are_set_later(failure: Failure) -> Doubt | None:
     held = getattr(failure.prober.built(convention), "__dict__", {})
     empty = [name for name, value in held.items() if value is None]
     has_room = any(isinstance(names.role(name), Weight) for name in empty)
-    return Doubt(OWN_NUMBERS, needs_instance=True) if has_room else None
+    return Doubt(OWN_NUMBERS, Step.BUILD) if has_room else None
 
 
 # ---- What it declares, or owns, that the judge cannot account for
@@ -178,7 +190,9 @@ def _more_than_attention(failure: Failure) -> Doubt | None:
     for name in sorted(failure.target.names):
         is_extra = re.search(EXTRAS, name) and not _is_claimed(failure, name)
         if is_extra or any(re.search(variant.announced_by, name, re.I) for variant in not_found):
-            return Doubt(Message("it seems to do more than plain attention ({name})", name=name))
+            return Doubt(
+                Message("it seems to do more than plain attention ({name})", name=name), Step.NONE
+            )
     return None
 
 
@@ -250,15 +264,31 @@ def _needs_larger_sizes(failure: Failure) -> Doubt | None:
     at_usual = prober.attempt(convention, USUAL)
     has_fixed_sizes = convention.has_unset_weights or "h" in convention.lacks
     if (tried.refused and not at_usual.refused) or (has_fixed_sizes and not at_usual.crash):
-        return Doubt(TOO_SMALL, needs_instance=True, shows_crash=True)
+        return Doubt(TOO_SMALL, Step.BUILD)
     wider = random_problem(5, 16, 2), random_problem(5, 16, 2, seed=1)
     return Doubt(OWN_NUMBERS) if not at_usual.crash and _has_own_numbers(failure, *wider) else None
+
+
+def _has_fixed_blocks(failure: Failure) -> Doubt | None:
+    """It stops on the probe, but is right at a length that the usual blocks divide."""
+    if not failure.tried.crash:
+        return None
+    prober = Prober(failure.target, LONG)
+    if (
+        prober.built_in(prober.attempt(failure.convention, IN_WHOLE_BLOCKS), IN_WHOLE_BLOCKS)
+        is None
+    ):
+        return None
+    reason = Message(
+        "it runs only where its blocks divide the sequence; make their size a parameter"
+    )
+    return Doubt(reason, Step.NONE)
 
 
 def _refuses_the_call(failure: Failure) -> Doubt | None:
     crash = failure.tried.crash
     refuses = crash and crash.is_refusal and not crash.is_in_constructor
-    return Doubt(TOO_SMALL, shows_crash=True) if refuses else None
+    return Doubt(TOO_SMALL) if refuses else None
 
 
 def _own_numbers(failure: Failure) -> Doubt | None:
@@ -299,7 +329,7 @@ def _own_heads(failure: Failure) -> Doubt | None:
         return None
     for h in head_counts(problem.d_model):
         if np.abs(forward.evaluate(problem.but(h=h)).O - output).max() < CLOSE:
-            return Doubt(NO_HEADS, needs_instance=True)
+            return Doubt(NO_HEADS, Step.BUILD)
     return None
 
 
@@ -352,6 +382,7 @@ DOUBTS: list[Callable[[Failure], Doubt | None]] = [
     _takes_layers,
     _takes_one_token,
     _takes_one_query,
+    _has_fixed_blocks,
     _needs_larger_sizes,
     _refuses_the_call,
     _own_numbers,

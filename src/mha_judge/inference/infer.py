@@ -15,31 +15,29 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-import numpy as np
-
 from ..arrays import LISTS
 from ..attention.backward import Backward
 from ..calling.budget import RanAway
 from ..calling.convention import Convention
 from ..calling.layouts import BATCH_FIRST, SEQUENCE_FIRST, SINGLE
 from ..messages import Message
+from ..source import names
 from ..source.names import INPUTS, Role
 from ..source.text import Declined
-from ..variants import VARIANTS, backward, batch
+from ..variants import VARIANTS, backward, batch, causal
 from ..variants.backward import BACKWARD
 from .candidates import layouts
+from .causality import is_always_causal
 from .combinations import fair_combinations
-from .declining import declined
+from .declining import Step, declined
 from .doubts import Failure, refusal
 from .likeliest import Progress
+from .precision import settle_precision
 from .prober import LONG, Prober
 from .search import search
-from .signature import signature_of
+from .signature import choices_for
 from .subject import Subject
 from .target import Target
-
-NUDGE = 1 + 1e-13  # float64 keeps it, and float32 loses it
-HUGE = 1e12  # values this large show the nudge even in output that is rounded
 
 
 def infer(target: Target) -> tuple[Subject, Declined | None]:
@@ -48,12 +46,13 @@ def infer(target: Target) -> tuple[Subject, Declined | None]:
     for variant in VARIANTS:
         if variant.comes_first or (target.is_backward and BACKWARD in variant.features):
             subject.examine(variant)
+    if subject.task.may_be_causal and is_always_causal(subject):
+        subject.task = subject.task._replace(always=(causal.ALWAYS,))
     if subject.works:
         subject.convention = _with_batch(subject)
         if target.backward and not target.is_backward:
             subject.convention = _suiting_backward(subject)
-        if _computes_in_float32(subject):
-            subject.convention = subject.convention.with_form(float32=True)
+        settle_precision(subject)
     else:
         best = subject.prober.attempt(subject.convention)
         if doubt := refusal(Failure(subject.prober, best, subject.signature)):
@@ -69,7 +68,10 @@ def infer(target: Target) -> tuple[Subject, Declined | None]:
 
 
 def _searched(target: Target) -> Subject:
-    signature = signature_of(target)
+    if kind := names.other_kind(target.declared.title):
+        reason = Message("its name says that it is another kind of attention ({kind})")
+        raise declined(target, reason.filled(kind=kind), Step.NONE)
+    signature = choices_for(target)
     if not any(supply in INPUTS for choices in signature.values() for supply in choices.supplies):
         raise declined(target, Message("none of its parameters seems to take the tokens"))
     prober = Prober(target)
@@ -119,20 +121,3 @@ def _suiting_backward(subject: Subject) -> Convention:
         scored.append((Progress.of(attempt), subject.convention))
     # With wrong numbers in several layouts, the plainest is the likeliest.
     return max(reversed(scored), key=lambda pair: pair[0])[1] if scored else own
-
-
-def _computes_in_float32(subject: Subject) -> bool:
-    """Whether it loses a tiny change to the queries. The statement's form may not."""
-    if subject.convention.is_statements or subject.convention.form.float32:
-        return False
-    problem = subject.fitted(subject.probe)
-    if "W_Q" in subject.convention.lacks:
-        nudged = problem.but(X=problem.X * NUDGE)
-    else:
-        problem = problem.but(W_V=HUGE * problem.W_V)
-        nudged = problem.but(W_Q=problem.W_Q * NUDGE)
-    first, second = subject.attempt(problem).output, subject.attempt(nudged).output
-    if first is None or second is None or not np.array_equal(first, second):
-        return False
-    is_only_rounded = np.abs(first).max() < HUGE**0.5 and np.array_equal(first, first.round(9))
-    return not is_only_rounded

@@ -14,6 +14,7 @@ from ..arrays.slots import Slot, slots, weight_slots
 from ..attention.problem import Problem
 from ..calling.wiring import (
     INTERLEAVED,
+    MERGES,
     ORDERS,
     PART_BY_PART,
     SPARE_LENGTH,
@@ -46,10 +47,16 @@ def wirings(instance: Any, p: Problem, read: Collection[str]) -> list[Wiring]:
     is_fused = any(len(parts) > 1 for parts in assignments[0])
     orders = ORDERS if is_fused else (PART_BY_PART, INTERLEAVED)
     flips = ["", "QKVO"] if all(layer.is_linear for layer in layers) else ["", "QKVO", "O", "QKV"]
-    return [
+    found = [
         Wiring(layers, parts, order, flipped)
         for flipped, order, parts in product(flips, orders, assignments)
     ]
+    if len(layers) < 2 and not is_fused:  # it owns too few weights to make up for another order
+        return found
+    merged = (
+        Wiring(layers, assignments[0], order, merge=m) for order, m in product(orders, MERGES)
+    )
+    return [*found, *merged]
 
 
 def longest(holders: list[Any], p: Problem) -> int | None:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ..attention.recipes import ORDINARY
 from ..calling.layouts import BATCH_FIRST, BY_HEAD, SINGLE
+from ..source.names import Role
 from ..variants import batch
 from .held import Held
 from .prober import Prober, Tried
@@ -37,7 +38,7 @@ def likeliest(prober: Prober, failed: list[Tried]) -> Tried:
     """The attempt that got furthest. A rare layout counts only if it led to the right scores."""
     failed = [tried for tried in failed if tried.convention.wiring.has_several_layers] or failed
     failed = [tried for tried in failed if not _took_tokens_for_a_batch(tried)] or failed
-    usual = [tried for tried in failed if tried.convention.layout in USUAL_LAYOUTS]
+    usual = [tried for tried in failed if _has_usual_layout(tried)]
     best = _unless_lucky(prober, max(usual or failed, key=Progress.of))
     if best.ran_away or Held(prober, best.convention).has_scores:
         return best
@@ -45,6 +46,13 @@ def likeliest(prober: Prober, failed: list[Tried]) -> Tried:
         if Held(prober, rival.convention).has_scores:
             return rival
     return best
+
+
+def _has_usual_layout(tried: Tried) -> bool:
+    """Code that is told the number of heads, or is given weights, mostly splits them itself."""
+    convention = tried.convention
+    splits = convention.takes(Role.HEADS) or convention.own_names
+    return convention.layout in USUAL_LAYOUTS and not (splits and "h" in convention.layout)
 
 
 def _took_tokens_for_a_batch(tried: Tried) -> bool:

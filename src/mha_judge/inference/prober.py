@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import reseed
+from ..arrays.adapting import adapting
 from ..attention.backward import answer_to
 from ..attention.problem import Feature, Problem
 from ..attention.recipes import ORDINARY
@@ -68,9 +69,9 @@ class Prober:
     def fitted(self, convention: Convention, problem: Problem) -> Problem:
         """The problem as that convention takes it. The search fits the same few again and again."""
         form = replace(convention.form, lacks=convention.lacks)
-        key = id(problem), repr(form.fitting)
+        key = (*map(id, problem[:10]), *map(repr, problem[10:]), repr(form.fitting))
         if key not in self._fits:
-            self._fits[key] = problem, form.fit(problem)  # the first keeps its id from reuse
+            self._fits[key] = problem, form.fit(problem)  # the first keeps its ids from reuse
         _, fitted = self._fits[key]
         return fitted
 
@@ -100,6 +101,7 @@ class Prober:
             line_count=sum(lines.counts.values()),
             convention=convention,
             arguments=called.arguments or {},
+            ready_made=called.adapter.ready_made,
         )
         return replace(tried, right=self.gives(tried, problem))
 
@@ -125,9 +127,10 @@ class Prober:
             return False
         return bool((np.abs(tried.output - wanted)[rows] < CLOSE).all())
 
-    def built_in(self, tried: Tried) -> tuple[Feature, ...] | None:
+    def built_in(self, tried: Tried, problem: Problem = ORDINARY) -> tuple[Feature, ...] | None:
         """The features with which the attempt is attention. None if it is not, with any."""
-        return next((probe.features for probe in PROBES if self.gives(tried, probe)), None)
+        kinds = (probe.features for probe in PROBES)
+        return next((some for some in kinds if self.gives(tried, problem.adding(*some))), None)
 
     def built(self, convention: Convention) -> Any:
         """An instance, to look at. None if it cannot be built."""
@@ -135,7 +138,7 @@ class Prober:
         with convention.setting(self.target.scope, problem):
             arguments = convention.arguments(problem)
             try:
-                with budget(self.most, lambda *_: None):
+                with adapting(), budget(self.most, lambda *_: None):
                     return convention.build(self.target.entry, problem, arguments)
             except (Exception, SystemExit, RanAway):
                 return None

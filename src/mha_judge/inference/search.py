@@ -8,6 +8,8 @@ from math import inf
 from time import thread_time
 from typing import NamedTuple
 
+import numpy as np
+
 from ..attention.problem import Feature
 from ..attention.recipes import ORDINARY
 from ..calling.convention import Convention
@@ -15,10 +17,12 @@ from ..calling.form import Sizes
 from ..calling.layouts import SINGLE
 from ..calling.wiring import HEAD_BY_HEAD
 from ..messages import Message
+from ..source.names import Role
 from ..variants import VARIANTS, batch
+from ..variants.parameters import Fixed
 from ..variants.variant import Variant
 from .candidates import conventions, own_sizes
-from .declining import declined
+from .declining import Step, declined
 from .likeliest import likeliest
 from .prober import Prober, Tried
 from .signature import Signature
@@ -39,6 +43,8 @@ def search(prober: Prober, signature: Signature) -> Found:
     failed: list[Tried] = []
     deadline = inf if prober.target.is_live else thread_time() + MOST_SECONDS
     for tried in _attempts(prober, signature):
+        if _ignores_its_heads(prober, tried):
+            continue
         built_in = prober.built_in(tried)
         if built_in is not None and not _passed_by_luck(prober, tried.convention):
             return Found(tried, built_in)
@@ -48,7 +54,7 @@ def search(prober: Prober, signature: Signature) -> Found:
         if len(failed) >= MOST_ATTEMPTS or thread_time() > deadline:
             if all(attempt.output is None and not attempt.ran_away for attempt in failed):
                 reason = Message("it has too many ways to be called, and none that was tried ran")
-                raise declined(prober.target, reason, needs_instance=True)
+                raise declined(prober.target, reason, Step.BUILD)
             break
     return Found(likeliest(prober, failed), None)
 
@@ -121,6 +127,17 @@ def _varying(
         running += tried.output is not None
         if variant.comes_first and running == ENOUGH_RUNNING:
             return
+
+
+def _ignores_its_heads(prober: Prober, tried: Tried) -> bool:
+    """Whether it is told their number, but only seems to split since it was given them apart."""
+    convention = tried.convention
+    counts = convention.parameters_for(Role.HEADS)
+    if "h" not in convention.layout or not counts or tried.output is None:
+        return False
+    with_one = convention.supplying(dict.fromkeys(counts, Fixed(1)))
+    output = prober.attempt(with_one).output
+    return output is not None and np.array_equal(output, tried.output)
 
 
 def _passed_by_luck(prober: Prober, convention: Convention) -> bool:

@@ -9,10 +9,11 @@ from itertools import product
 
 from ..attention.problem import NAMES
 from ..calling.convention import Origin
-from ..calling.supplies import STATEMENTS_PARTS, Choices, Supplies, Supply, for_setting, suggested
+from ..calling.supplies import STATEMENTS_PARTS, Choices, Supplies, Supply, suggested
 from ..source import names
 from ..source.names import FIRST_INPUTS, INPUTS, SIZES, Role, Weight
-from ..variants.parameters import DEFAULT, NONE, Fixed, Parameter, Site, Supplier
+from ..variants.parameters import DEFAULT, NONE, Parameter, Site, Supplier
+from .configuration import settings_of
 from .target import Target
 
 Signature = dict[Parameter, Choices]
@@ -31,14 +32,14 @@ COUNT_GUESSES: list[Supply] = [DEFAULT, Role.HEADS, Role.WIDTH, Role.HEAD_WIDTH]
 LONG_CONTEXT = 1024  # no tile is this long, and a mask of this side is slow to build for each call
 
 
-def signature_of(target: Target) -> Signature:
+def choices_for(target: Target) -> Signature:
     """All that the judge may give a value: also globals, and the fields of a configuration."""
     found = {parameter: suggested(parameter, target.declared) for parameter in target.parameters}
     _find_tokens(found, has_instance=target.origin is not Origin.FUNCTION)
     if isinstance(target.entry, partial):
         _keep_bound(found, list(target.entry.keywords))
     if any(Role.CONFIG in choices.supplies and p.required for p, choices in found.items()):
-        found.update(_settings(target))
+        found.update(settings_of(target))
     found = {parameter: _narrowed(parameter, found) for parameter in found}
     return {**found, **_globals(target, found)}
 
@@ -155,24 +156,6 @@ def _for_optional(parameter: Parameter, supplies: Sequence[Supply], found: Signa
     if parameter.site is Site.CALL and parameter.is_named(names.VAGUE) and first is not Role.HEADS:
         return Choices([DEFAULT, *supplies])
     return Choices(supplies)
-
-
-def _settings(target: Target) -> Signature:
-    """The fields that it may read from a configuration. `Settings` answers for any others."""
-    found = {}
-    for name in sorted(target.keys):
-        field = Parameter(Site.SETTING, name)
-        choices = for_setting(field, target.declared)
-        # A class owns its weights.
-        is_weight = isinstance(choices.first, Weight) and target.origin is Origin.FUNCTION
-        if is_weight or choices.variant or choices.first in (Role.HEADS, Role.WIDTH):
-            found[field] = choices
-        elif choices.first is None:
-            for kind in target.helpers.values():
-                default = getattr(kind, name, 0)
-                if default is None or isinstance(default, (str, bool)):  # so it is no size
-                    found[field] = Choices([Fixed(default)])
-    return found
 
 
 def _globals(target: Target, found: Signature) -> Signature:

@@ -13,7 +13,7 @@ from ..source.names import Role
 from ..variants import VARIANTS
 from ..variants.parameters import Parameter, Site, Supplier, Suppliers
 from ..variants.variant import Attempt, Coverage, Traits, Variant
-from .declining import declined
+from .declining import Step, declined
 from .prober import PROBES, Prober, Tried
 from .search import Found
 from .signature import Signature
@@ -105,16 +105,19 @@ class Subject:
         self.not_tested[name] = reason
 
     def declined(self, reason: Message) -> Exception:
-        return declined(self.target, reason, needs_instance=True)
+        return declined(self.target, reason, Step.BUILD)
 
 
 def _traits(target: Target, convention: Convention) -> Traits:
-    takes_keys = convention.takes(Role.KEYS, Role.KEYS_AND_VALUES)
+    keys = [
+        p for p, role in convention.supplies.items() if role in (Role.KEYS, Role.KEYS_AND_VALUES)
+    ]
     lengths = convention.parameters_for(Role.LENGTH)
     return Traits(
         # Practice sites split self-attention into steps, of which the last is given Q, K and V.
         titles=target.neighbours if convention.is_projected else [target.name],
-        token_inputs=1 + takes_keys + convention.takes(Role.VALUES),
+        token_inputs=1 + bool(keys) + convention.takes(Role.VALUES),
+        optional_keys=[p.name for p in keys if not p.required],
         is_projected=convention.is_projected,
         is_told_length=any(parameter.site in (Site.CALL, Site.GLOBAL) for parameter in lengths),
         is_function=target.origin is Origin.FUNCTION,

@@ -17,6 +17,7 @@ from ..calling.convention import Origin, instance_of
 from ..calling.loading import Defined, is_helper, is_submission, submissions_fault
 from ..messages import Message, UsageError
 from ..origins import Line
+from ..signatures import signature_of
 from ..source import names
 from ..source.neighbours import neighbour_scopes
 from ..source.statement import Statement
@@ -183,7 +184,7 @@ def _origin_of(entry: Any, name: str) -> tuple[Origin, Any]:
         origin, sample = Origin.FUNCTION, TORCH.applied(entry)
     elif inspect.isclass(inner):
         origin, sample = Origin.CLASS, entry
-    elif inspect.isfunction(entry) and not inspect.signature(entry).parameters:
+    elif inspect.isfunction(entry) and not signature_of(entry).parameters:
         with submissions_fault():
             origin, sample = Origin.FACTORY, instance_of(entry())
     elif inspect.ismethod(entry) or not is_function:
@@ -224,7 +225,7 @@ def _likely_methods(kind: type) -> list[str]:
 
 def _parameters(function: Any, site: Site) -> list[Parameter]:
     try:
-        parameters = inspect.signature(function).parameters.values()
+        parameters = signature_of(function).parameters.values()
     except (ValueError, TypeError, RuntimeError):
         reason = Message("it is compiled or scripted, so it has no parameters; give the plain code")
         raise Declined(reason) from None

@@ -151,8 +151,8 @@ def flags(defaults: Mapping[str, Any], **values: Any) -> list[object]:
         if not isinstance(value, list) and value == defaults[name]:
             continue
         for item in value if isinstance(value, list) else [value]:
-            if item is True:
-                words.append(flag)
+            if isinstance(item, bool):
+                words.append(flag if item else flag.replace("--", "--no-"))
             elif isinstance(item, str) and item.startswith("-"):  # or it would be read as a flag
                 words.append(f"{flag}={item}")
             else:

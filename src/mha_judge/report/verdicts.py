@@ -22,8 +22,9 @@ MEANINGS = {
     Verdict.RE: Message("runtime error"),
     Verdict.TLE: Message("time limit exceeded"),
     Verdict.MLE: Message("memory limit exceeded"),
-    Verdict.CE: Message("not judged, since it could not be loaded or called"),
+    Verdict.CE: Message("it does not compile or load"),
 }
+NOT_JUDGED = Message("not judged")
 WARNING_LINES = 5
 RACE_SECONDS = 0.02  # of the reference's time; below this, a comparison shows only overheads
 
@@ -149,7 +150,11 @@ def _page(judgement: Judgement, rerun: str, every_case: bool) -> Iterator[Line]:
     failure, warnings = smallest_failure(results), judgement.warnings
     yield from (opening := opening_lines(judgement, every_case))
     if failure and not opening:
-        yield from (*outcome_lines(failure.outcome), Line(), verdict_line(failure.verdict))
+        yield from (
+            *outcome_lines(failure.outcome),
+            Line(),
+            verdict_line(failure.verdict, "", judgement.is_judged),
+        )
         return
     if not failure:
         yield from (*_race(results), *_covered(judgement, every_case))
@@ -172,7 +177,8 @@ def _page(judgement: Judgement, rerun: str, every_case: bool) -> Iterator[Line]:
     if left_out:
         tally = Message("({passed} of {total} cases passed, {left_out} not run)")
     tally = tally.filled(passed=passed, total=judgement.total, left_out=left_out)
-    yield verdict_line(judgement.verdict, Joined([tally, _reservations(judgement)], Message("; ")))
+    tail = Joined([tally, _reservations(judgement)], Message("; "))
+    yield verdict_line(judgement.verdict, tail, judgement.is_judged)
 
 
 def _reservations(judgement: Judgement) -> Text:
@@ -250,8 +256,8 @@ def _only_too_slow(results: Sequence[Result]) -> Iterator[Line]:
         yield from (*wrapped(advice.filled(count=smaller), YELLOW), Line())
 
 
-def verdict_line(verdict: Verdict, tally: Text = "") -> Line:
-    words = Joined([f"{verdict}:", MEANINGS[verdict], tally], " ")
+def verdict_line(verdict: Verdict, tally: Text = "", is_judged: bool = True) -> Line:
+    words = Joined([f"{verdict}:", MEANINGS[verdict] if is_judged else NOT_JUDGED, tally], " ")
     return Line(text(words), GREEN if verdict is Verdict.AC else RED)
 
 

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from math import prod
-
 import numpy as np
 
 from ..attention import backward, forward
-from ..attention.answer import Key, solve
+from ..attention.answer import solve
 from ..attention.problem import Array, Problem
 from ..calling.form import Form, phrase
 from ..messages import Joined, Message, Text, lines
@@ -106,17 +104,16 @@ def show_counterexample(trial: Trial, form: Form) -> None:
     _show_extras(problem)
     say()
     title = Message("Expected") if problem.features else Message("Expected, by reference_naive.py")
-    _show_answer(title, trial.key.want, trial.key)
+    _show_answer(title, trial.key.want, problem)
     if trial.outcome.output is not None:
-        _show_answer(Message("Yours"), trial.outcome.output, trial.key)
+        _show_answer(Message("Yours"), trial.outcome.output, problem)
 
 
-def _show_answer(title: Text, answer: Array, key: Key) -> None:
-    if not key.parts:
+def _show_answer(title: Text, answer: Array, problem: Problem) -> None:
+    if not problem.has(backward.Backward):
         show_matrix(title, answer)
-    ends = np.cumsum([prod(shape) for _, shape in key.parts], dtype=int)
-    for (name, shape), numbers in zip(key.parts, np.split(answer[0], ends)):
-        show_matrix(Joined([title, f"d{name}"], Message(": ")), numbers.reshape(shape))
+    for name, gradient in backward.in_parts(problem, answer).items():
+        show_matrix(Joined([title, f"d{name}"], Message(": ")), gradient)
 
 
 def _show_extras(problem: Problem) -> None:

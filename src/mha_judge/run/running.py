@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
 
-from ..arrays import TORCH
+from ..arrays.adapting import ON_THE_CPU
 from ..attention.problem import Problem
 from ..calling.budget import RanAway
 from ..calling.call import Called
@@ -24,7 +24,6 @@ from .crashes import EmptyInput, outcome_of
 from .outcome import Outcome, Submission, Verdict
 
 SMALL_WIDTH = 16  # above it, a call would pay for the collector's walk over the new lists
-LISTENED_TO = 100  # numbers in X; listening to PyTorch would add to the times of larger cases
 
 
 def load(
@@ -101,12 +100,14 @@ def call(
 
     EmptyInput.was_read = False
     try:
-        with TORCH.ready_made_calls(is_on=problem.X.size <= LISTENED_TO) as calls:
-            called = loaded.call(problem, around_call=measured())
+        called = loaded.call(problem, around_call=measured())
     except (MemoryError, Declined) as error:
         called = Called(crash=error)
     if (crash := called.crash) is None:
-        return Outcome.of(called.answer, uses=sorted({call.name for call in calls}), **figures)
+        answer, uses = called.answer, sorted({call.name for call in called.adapter.ready_made})
+        if called.adapter.has_moved:
+            answer = answer._replace(warning=answer.warning or ON_THE_CPU)
+        return Outcome.of(answer, uses=uses, **figures)
     verdict = Verdict.MLE if isinstance(crash, MemoryError) else Verdict.RE
     outcome = outcome_of(verdict, crash, loaded.script.source)
     return replace(outcome, message=lines(outcome.message, loaded.advice), **figures)  # type: ignore[arg-type]

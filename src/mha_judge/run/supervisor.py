@@ -31,8 +31,7 @@ CHECK_SECONDS = 60.0  # only a cap: a check makes many calls, and each has a bud
 SETUP_SECONDS = 60.0  # for the judge's own work in the worker, and for importing libraries
 LIBRARY_MIB = 4096.0  # the most that is let off for libraries; PyTorch for CUDA can pass 512
 LISTED_BYTES = 40  # a number in an array, and again as a float in a list
-# The package's folder takes the place of the working folder, where a stray numpy.py may lie.
-LAUNCH = f"import sys; sys.path[0] = sys.argv[1]; import {__package__}.worker as w; w.main()"
+LAUNCH = kit.launching(f"{__package__}.worker", "main")
 ENVIRONMENT = {
     "PYTHONIOENCODING": "utf-8:replace",
     "PYTHONSAFEPATH": "",

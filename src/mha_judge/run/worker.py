@@ -15,7 +15,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from importlib import import_module
 from importlib.machinery import PathFinder
@@ -27,6 +27,7 @@ from typing import Any, BinaryIO, NamedTuple, Union
 import numpy as np
 
 from .. import overlay
+from ..arrays.adapting import as_plain_python
 from ..attention.problem import Problem
 from ..calling.loading import Loaded
 from ..messages import JudgeError, Text, UsageError
@@ -93,6 +94,7 @@ class Phases:
         self._doing = Doing.PREPARING
         self.own_folders: Sequence[str] = ()  # a module from these is the submission's own work
         self.free_seconds = self._library_mib = 0.0
+        self._for_good = ExitStack()
         # Both `import` and import_module come here.
         machinery = vars(sys.modules["importlib._bootstrap"])
         self._find_and_load, machinery["_find_and_load"] = machinery["_find_and_load"], self._import
@@ -131,6 +133,8 @@ class Phases:
             return self._find_and_load(module, *rest)
         finally:
             sys.dont_write_bytecode = True
+            if module == "torch" and module in sys.modules:  # a file may use it as soon as now
+                self._for_good.enter_context(as_plain_python(sys.modules[module]))
             self._library_mib += (own_peak_mib() or 0.0) - before
             self.begin(interrupted)
             self.free_seconds += perf_counter() - start

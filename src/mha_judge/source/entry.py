@@ -15,6 +15,7 @@ from .statement import DEFINITIONS, Statement
 from .text import Declined
 
 METHOD = "multi_head_attention"
+ADAPTER = "multi_head_adapter"  # the function that the judge offers where it cannot call the code
 ARGUMENTS = "X, W_Q, b_Q, W_K, b_K, W_V, b_V, h, W_O, b_O"
 ARGUMENT_COUNT = 10
 SIGNATURE = f"def {METHOD}(self, {ARGUMENTS})"
@@ -51,6 +52,7 @@ def candidates(script: Script) -> list[str]:
     """The likeliest entries: multi-head before single-head, plain before variant, outer first."""
     definitions = _Definitions(script)
     pool = next(filter(None, definitions.pools()), [])
+    pool = [name for name in pool if not names.other_kind(name)] or pool
     pool = [name for name in pool if not VARIANT.search(name)] or pool
     inner = reached_by_another(pool, definitions.uses)
     return [name for name in pool if name not in inner] or pool

@@ -127,10 +127,14 @@ BACKWARD_ROLES = {
     "l|lse|logsumexp": Role.LOG_SUM_EXP,
 }
 BACKWARD = re.compile("backward|bwd|back_?prop|vjp|_grad(?:ient)?s?$", re.I)
+OTHER_KINDS = (
+    r"\b(?:linear(?=( self| multi| head| multihead| causal)* at+[en])|ring|paged|additive|bahdanau"
+    r"|linformer|performer|nystrom\w*|deformable)\b"
+)
 FORWARD = re.compile("forward|fwd", re.I)
 ATTENTION = re.compile("at+ent|atten|attn|mh.?a|msa|sdpa|head$|multi.?head|dot.?prod", re.I)
 MULTI_HEAD = re.compile("mu?l?i?ti?l?.?head|mhs?a|msa", re.I)
-CHECK = re.compile("test|check|numeric|finite|verif|compar|demo|bench|torch|autograd|ref", re.I)
+CHECK = re.compile("test|check|numeric|finite|verif|compar|demo|bench", re.I)
 HELPER = re.compile(
     "^_*(?:test|demo|main|run|check|plot|show|print|example|visual)"
     "|^_*(?:split|merge|combine|concat)(?!.*attention$)"
@@ -168,6 +172,7 @@ def backward_of(name: str, others: Iterable[str]) -> str | None:
         return None
     if own := stems.get(_plain(FORWARD.sub("", name))):
         return own
+    stems = {stem: other for stem, other in stems.items() if not re.search("torch|auto|ref", stem)}
     is_multi_head = bool(MULTI_HEAD.search(name))
     alike = [
         other
@@ -175,6 +180,13 @@ def backward_of(name: str, others: Iterable[str]) -> str | None:
         if (ATTENTION.search(stem) or not stem) and bool(MULTI_HEAD.search(stem)) == is_multi_head
     ]
     return alike[0] if len(alike) == 1 else None
+
+
+def other_kind(title: str) -> str:
+    """The word by which a title declares another kind of attention than the judge's, or ""."""
+    words = " ".join(re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", title)).lower()
+    found = re.search(OTHER_KINDS, words)
+    return found[0] if found else ""
 
 
 def is_named(name: str, pattern: str) -> bool:

@@ -13,6 +13,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from .. import overlay
+from ..arrays.adapting import ON_THE_CPU, Adapter, adapting
 from ..messages import Message
 from .effects import Effects, Imported
 from .imports import file_of_import
@@ -42,19 +43,21 @@ class Script:
         self._needs: dict[str, Needs] = {}
         self._needed: dict[str, list[Statement]] = {}
         self._written: dict[str, ModuleType] = {}
+        self._has_moved = False  # a tensor, from a GPU
 
     @cached_property
     def statements(self) -> list[Statement]:
         return statements_of(self.source)
 
     def notes(self) -> list[Message]:
-        """A warning for each cell that could not be read."""
+        """A warning for each cell that could not be read, and for a GPU."""
         errors = dict.fromkeys(s.code for s in self.statements if isinstance(s.code, SyntaxError))
         places = [(self.source.place(error.lineno or 1), error.msg) for error in errors]
         note = Message("cell {cell} was left out, since Python refuses its line {line}: {reason}")
-        return [
+        notes = [
             note.filled(cell=at.cell, line=at.line, reason=why) for at, why in places if at.cell
         ]
+        return [*notes, ON_THE_CPU] if self._has_moved else notes
 
     def compile(self, tree: ast.Module | str) -> CodeType:
         return compiled(self.source, tree)
@@ -162,7 +165,7 @@ class Script:
         try:
             if isinstance(statement.code, SyntaxError):
                 raise statement.code
-            execute(statement.code, scope)
+            self._has_moved |= execute(statement.code, scope).has_moved
             lost -= statement.binds
         except (Exception, SystemExit) as error:
             self.failures.update(dict.fromkeys(statement.binds, error))
@@ -194,11 +197,12 @@ class Script:
         return self._written[module]
 
 
-def execute(code: CodeType, scope: dict[str, Any]) -> None:
+def execute(code: CodeType, scope: dict[str, Any]) -> Adapter:
     """As `exec`, but it sees a top-level `await` through."""
-    with overlay.traced():
+    with adapting() as adapter, overlay.traced():
         result = eval(code, scope)
         if inspect.iscoroutine(result):
             import asyncio  # slow to import, and seldom needed
 
             asyncio.run(result)
+    return adapter

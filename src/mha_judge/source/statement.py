@@ -115,8 +115,10 @@ class Statement:
     @property
     def keys(self) -> Iterator[str]:
         """The attributes that it reads of others than itself, and the words that it may look up."""
+        methods = {node.func for node in self.nodes if isinstance(node, ast.Call)}
         for node in self.nodes:
-            if isinstance(node, ast.Attribute) and getattr(node.value, "id", "") != "self":
+            is_own = getattr(getattr(node, "value", None), "id", "") == "self"
+            if isinstance(node, ast.Attribute) and not (is_own or node in methods):
                 yield node.attr
             elif isinstance(node, ast.Constant) and str(node.value).isidentifier():
                 yield str(node.value)

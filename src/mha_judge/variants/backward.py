@@ -12,15 +12,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ..attention import forward
-from ..attention.backward import Backward, backward_of, gradients
+from ..attention.backward import WHOLES, Backward, backward_of, gradients
 from ..attention.problem import Array, Problem
 from ..messages import Joined, Message
 from . import batch
 from .variant import ROUNDING, Callee, Coverage, Variant
 
 BACKWARD = Backward("backward", Message("forwards and then backwards"))
-# Gradients that together stand for that of the tokens. One of them alone does not.
-WHOLES = [{"X"}, {"X_Q", "X_K", "X_V"}, {"X_Q", "X_KV"}, {"Q", "K", "V"}]
 Pairs = dict[str, str]  # for the place of an array, the key of its owner
 
 
@@ -41,6 +39,7 @@ class Passed:
 
     returned: dict[str, Array]
     on_the_object: dict[str, Array]
+    unchanged: set[str]  # the places on the object that it left as they were
     owners: dict[str, Owner]
     named: Pairs
     entries: dict[str, Array]  # the numbers of each gradient's entries
@@ -54,9 +53,10 @@ class Passed:
         return [key for key, owner in self.owners.items() if owner.is_tokens and owner.own_name]
 
     def paired(self, settled: Pairs) -> Pairs:
-        """The owner of each array: as settled, or as named, or the next that is left."""
+        """The owner of each array: as settled, as named, or the next left. A later one counts."""
         pairs = {**self.named, **settled}
         pairs = {p: key for p, key in pairs.items() if p in self.arrays and key in self.owners}
+        pairs = dict(sorted(pairs.items(), key=lambda pair: pair[0] not in self.unchanged))
         for place, array in self.returned.items():
             if place not in pairs and (key := self._next_owner(place, array, set(pairs.values()))):
                 pairs[place] = key
@@ -76,7 +76,9 @@ class Passed:
 
     def whole_gradients(self, pairs: Pairs) -> tuple[str, ...]:
         """The names of those of which these pairs give every entry."""
-        given = [self.owners[key].entries.ravel() for key in pairs.values()]
+        given = [
+            self.owners[key].entries.ravel() for p, key in pairs.items() if p not in self.unchanged
+        ]
         every = np.concatenate([[0], *given])
         return tuple(name for name, own in self.entries.items() if np.isin(own, every).all())
 
@@ -154,11 +156,12 @@ def _by_numbers(given: Passed, problem: Problem, averages: str) -> Pairs:
         return owner.fits(array) and np.allclose(array.ravel()[is_own], wanted[is_own], atol=close)
 
     pairs: Pairs = {}
-    for place in sorted([*given.returned, *given.named], key=lambda p: p not in given.named):
+    places = [place for place in (*given.named, *given.returned) if place not in given.unchanged]
+    for place in dict.fromkeys(places):
         keys = [given.named[place]] if place in given.named else list(given.owners)
         free = (key for key in keys if key not in pairs.values())
         if key := next((key for key in free if holds(given.arrays[place], given.owners[key])), ""):
-            pairs.setdefault(place, key)
+            pairs[place] = key
     found = set(pairs.values())
     sound = {*given.inputs, *(key for whole in WHOLES if whole <= found for key in whole)}
     return {p: key for p, key in pairs.items() if key in sound or not given.owners[key].is_tokens}

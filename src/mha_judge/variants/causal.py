@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import TORCH
 from ..attention.forward import Change
 from ..attention.mistakes import Mistake, Section
 from ..attention.problem import Array, Feature, Problem
@@ -37,9 +36,10 @@ MISTAKES: list[Mistake] = []
 class Flag(Supplier):
     is_plain: bool = True  # its name says causal; `mask=False` may mean anything
     yields_to: Feature | None = None  # a mere hint is off where this mask hides more
+    is_negated: bool = False  # as in `non_causal` or `unmasked`
 
     def value(self, problem: Problem) -> bool:
-        return problem.has(Causal) and self.yields_to not in problem.features
+        return (problem.has(Causal) and self.yields_to not in problem.features) != self.is_negated
 
 
 class CausalAttention(Variant):
@@ -50,23 +50,24 @@ class CausalAttention(Variant):
     built_in = ALWAYS
     built_in_advice = Message(
         "this is right causal attention: each token sees only itself and those before it. "
-        "The statement has no mask; if your task has one, add --causal."
+        "If your task is causal, judge it with --causal."
     )
     unasked_advice = Message(
-        "this hides each token's future. The statement has no mask; if your task has one, add "
-        "--causal, and the diagnosis will go on from here."
+        "this hides each token's future. If your task is causal, judge it with --causal, and the "
+        "diagnosis will go on from here."
     )
     reason = Message(
         "Why: a model that predicts the next token must not see it, so token i sees tokens 0 to i."
     )
 
     def suppliers(self, parameter: Parameter, declared: Declared) -> list[Supplier]:
+        is_negated = parameter.is_named("(?:is)?(?:un|no[nt]?|without|disable).*")
         if parameter.is_named(FLAG_NAME):
-            return [Flag()]
+            return [Flag(is_negated=is_negated)]
         if parameter.is_flag and parameter.is_named(".*mask.*"):
             # Beside a mask, `use_mask` switches that mask on.
             has_mask = any(p != parameter and p.is_named(".*mask.*") for p in declared.parameters)
-            return [DEFAULT if has_mask else Flag(is_plain=False)]
+            return [DEFAULT if has_mask else Flag(is_plain=False, is_negated=is_negated)]
         return []
 
     def examine(self, callee: Callee) -> Coverage | None:
@@ -81,7 +82,7 @@ class CausalAttention(Variant):
             return None
         is_plain = any(flag.is_plain for flag in flags.values())
         if not (is_plain or callee.attempt(callee.probe.adding(FLAGGED)).right):
-            callee.adopt(dict.fromkeys(flags, Fixed(False)))
+            callee.adopt({parameter: Fixed(flag.is_negated) for parameter, flag in flags.items()})
             return None
         names = [parameter.name for parameter in flags]
         return Coverage([FLAGGED], Message("{names} on and off", names=Joined(names)), names)
@@ -91,10 +92,9 @@ class CausalAttention(Variant):
             return True
         if problem.key_count != problem.T:  # the triangle could start in either corner
             return False
-        with TORCH.ready_made_calls() as calls:
-            attempt = callee.attempt(problem)
+        attempt = callee.attempt(problem)
         if attempt.crash:  # PyTorch documents that its own attention may not take a mask as well
-            return not any(call.is_causal and not call.has_returned for call in calls)
+            return not any(call.is_causal and not call.has_returned for call in attempt.ready_made)
         # Some code is causal only where it attends to its own sequence.
         unhidden = tuple(
             feature for feature in problem.features if feature.visible(problem) is None

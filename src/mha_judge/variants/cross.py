@@ -51,6 +51,10 @@ class CrossAttention(Variant):
     )
 
     def examine(self, callee: Callee) -> Coverage | None:
+        if has_separate_keys(callee) and _is_switched_off(callee):
+            reason = Message("the layer's settings turn this input off")
+            callee.cannot_test(callee.traits.optional_keys[0], reason)
+            return None
         if not has_separate_keys(callee) or refuses_other_keys(callee):
             return None
         features: list[Feature] = list(self.features[: callee.traits.token_inputs - 1])
@@ -71,6 +75,16 @@ def refuses_other_keys(callee: Callee) -> bool:
     if callee.traits.is_projected:
         return False
     return callee.attempt(callee.probe.adding(OTHER_KEYS)).refused
+
+
+def _is_switched_off(callee: Callee) -> bool:
+    """Whether it ignores or cannot use optional keys, and was built with a choice about that."""
+    has_choice = any(p.is_named(".*cross.*") and not p.default for p in callee.suppliers())
+    is_set = callee.traits.is_built and callee.declared.mentions("cross")
+    if not (callee.works and callee.traits.optional_keys and (has_choice or is_set)):
+        return False
+    attempt = callee.attempt(callee.probe.adding(OTHER_KEYS))
+    return attempt.output is None or callee.gives(attempt, callee.probe)
 
 
 def may_take_other_lengths(callee: Callee) -> bool:

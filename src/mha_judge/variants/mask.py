@@ -5,11 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from difflib import get_close_matches
 
 import numpy as np
 
-from ..arrays import TORCH
+from ..arrays import array_attributes, is_misspelt_method
 from ..attention.forward import Change
 from ..attention.mistakes import Mistake, Section
 from ..attention.problem import Array, Feature, Problem
@@ -31,7 +30,6 @@ LENGTHS_NAME = "validlen(?:gth)?s?|lengths|seqlens"
 PADDING_NAME = f".*pad.*|(?:key|k|kv)mask|{LENGTHS_NAME}"
 NAME = f"(?!.*(?:head|q|query)mask).*mask.*|{LENGTHS_NAME}|atte?n(?:tion)?bias"
 PLAIN_NAME = f"(?:att|attn|attention|causal)?mask|{PADDING_NAME}"  # it surely serves every call
-MISSPELT = 0.8  # the likeness of `unsqeeze` to `unsqueeze` is above this, and `mask` to `max` below
 SHOWN = 0.55  # the share of a mask that is not hidden; saved cases depend on it
 
 
@@ -383,9 +381,8 @@ def _wants_an_object(callee: Callee, parameter: Parameter, crash: Crash) -> bool
         return True
     if not crash.missing_attribute or crash.owner != [parameter.name]:
         return False
-    arrays = [np.ndarray, *TORCH.tensor_classes()]
-    known = {name for kind in arrays for name in dir(kind)}
-    return not get_close_matches(crash.missing_attribute, known, cutoff=MISSPELT)
+    name = crash.missing_attribute
+    return not (name in array_attributes() or is_misspelt_method(name))
 
 
 def _adopt(callee: Callee, parameter: Parameter, mask: Mask) -> None:

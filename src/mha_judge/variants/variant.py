@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from ..arrays.adapting import ReadyMadeCall
 from ..attention.mistakes import Mistake
 from ..attention.problem import Array, Feature, Problem
 from ..crash import Crash
@@ -26,6 +27,7 @@ class Task(NamedTuple):
     mask_shape: tuple[str, ...] = ()
     mask_hides: str = ""  # "true", "false" or "added"
     forbidden_limits: tuple[str, ...] = ()  # each counts as a fault
+    may_be_causal: bool = False  # the user has not said, so code that always is may be
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class Attempt:
     lines: frozenset[tuple[CodeType, int]] = frozenset()  # those of the submission that ran
     line_count: int = 0  # how many times they did
     arguments: dict[Parameter, Any] = field(default_factory=dict, repr=False)  # as it left them
+    ready_made: Sequence[ReadyMadeCall] = ()
 
     @property
     def wrong(self) -> bool:
@@ -78,6 +81,7 @@ class Traits(NamedTuple):
 
     titles: list[str]  # its name and, for a mere step, those of the definitions beside it
     token_inputs: int  # 1, or 2 with keys and values together, or 3
+    optional_keys: list[str]  # the parameters for keys and values that have a default
     is_projected: bool  # it is given Q, K and V
     is_told_length: bool
     is_function: bool

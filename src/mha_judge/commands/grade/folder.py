@@ -22,7 +22,8 @@ DOWNLOADED = (
     re.compile(rf"(?P<student>{MOODLE})_(?P<name>.+)"),
     re.compile(rf"(?P<student>{CANVAS})_\d+_(?P<name>.+)"),
 )
-RESUBMITTED = re.compile(r"(?<=.)-\d+(?=\.\w+$)")  # Canvas calls a second utils.py utils-1.py
+# Canvas calls a second utils.py utils-1.py. From the eighth time on, the number is a UUID.
+RESUBMITTED = re.compile(r"(?<=.)-(?:[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}|\d+)(?=\.\w+$)")
 # How a file names another that it uses, which may then be a mere helper.
 JAVA_USE = r"\b{stem}\b"  # it needs no import
 IMPORT = r"\b(?:import|from|include|require)\b.*\b{stem}\b"

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from ...calling.form import Form
 from ...messages import Message, Text
 from ...report.language import text
-from ...report.verdicts import MEANINGS, Report
+from ...report.verdicts import MEANINGS, NOT_JUDGED, Report
 from ...run.outcome import Verdict
 from ...run.verdicts import smallest_failure
 from ...variants import CATALOGUE
@@ -38,6 +38,7 @@ def mistakes_in(report: Report) -> Iterator[tuple[str, str]]:
         name = hint.mistake or hint.stage
         yield name, text(WORDS.get(name) or WORDS[hint.stage], Form().terms)
     if not located and (failure := smallest_failure(report.judgement.results)):
-        yield UNEXPLAINED[failure.verdict].template, text(UNEXPLAINED[failure.verdict])
+        words = UNEXPLAINED[failure.verdict]
+        yield words.template, text(NOT_JUDGED if failure.outcome.declined else words)
     for name in report.judgement.missing:
         yield f"lacks {name}", text(Message("lacks {name}", name=name))

@@ -32,7 +32,7 @@ from ...run.worker import own_pipes
 from .folder import HandIn
 from .row import Row, judged, unjudged
 
-LAUNCH = f"import sys; sys.path[0] = sys.argv[1]; import {__name__} as pool; pool.serve()"
+LAUNCH = kit.launching(__name__, "serve")
 POLL_SECONDS = 0.1  # on Windows, Ctrl-C does not end a wait
 
 

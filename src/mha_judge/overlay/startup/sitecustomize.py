@@ -12,10 +12,13 @@ hidden = PathFinder.find_spec(__name__, [folder for folder in sys.path if folder
 if hidden and hidden.loader:
     hidden.loader.exec_module(module_from_spec(hidden))
 
-sys.path.insert(0, os.path.abspath(os.path.join(HERE, *[os.pardir] * 3)))
+# By its place, since its folder may be site-packages, which must not come ahead of Python's own.
+spec = PathFinder.find_spec("mha_judge", [os.path.dirname(os.path.dirname(os.path.dirname(HERE)))])
+if spec and spec.loader:
+    sys.modules[spec.name] = module_from_spec(spec)
+    spec.loader.exec_module(sys.modules[spec.name])
 from mha_judge import overlay  # noqa: E402
 
-del sys.path[0]
 if overlay.SCRATCH in os.environ:
     shield = overlay.shielded(os.environ[overlay.SCRATCH])  # it lasts as long as the process
     shield.__enter__()

@@ -1,0 +1,121 @@
+"""Running PyTorch code as its author meant it, though on the CPU and in float64."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from ..messages import Message
+
+GPU = re.compile(r"(?:cuda|mps|xpu)(?::\d+)?")
+KNOWN_AS = {"multi_head_attention_forward": "MultiheadAttention"}  # the layer that calls it
+FUSED = "scaled_dot_product_attention"
+ON_THE_CPU = Message("it names a GPU, and was run on the CPU")
+
+
+@dataclass
+class ReadyMadeCall:
+    """One call to an attention that PyTorch supplies."""
+
+    name: str
+    is_causal: bool
+    has_returned: bool = False
+
+
+@dataclass
+class Adapter:
+    """It makes each call to PyTorch, and keeps what a report should tell of them."""
+
+    ready_made: list[ReadyMadeCall] = field(default_factory=list)
+    has_moved: bool = False  # a tensor from a GPU to the CPU
+
+    def operate(self, function: Any, args: Any, keywords: Any) -> Any:
+        name = getattr(function, "__name__", "")
+        if name == "cuda":
+            self.has_moved = True
+            return args[0]
+        if name == "to":
+            args = [self._on_cpu(arg) for arg in args]
+        if "device" in keywords:
+            keywords = {**keywords, "device": self._on_cpu(keywords["device"])}
+        if name == "__deepcopy__" and not args[0].is_leaf:  # such as the weights of its last call
+            return args[0].detach().clone()
+        if "attention" in name:
+            return self._attend(function, list(args), dict(keywords))
+        return function(*args, **keywords)
+
+    def _on_cpu(self, device: Any) -> Any:
+        is_gpu = isinstance(device, (str, sys.modules["torch"].device)) and GPU.fullmatch(
+            str(device)
+        )
+        if not (is_gpu or type(device) is int):
+            return device
+        self.has_moved = True
+        return "cpu"
+
+    def _attend(self, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
+        name = function.__name__
+        if name == FUSED:
+            # On the CPU it silently misreads a float32 mask beside float64 queries.
+            query = args[0] if args else keywords["query"]
+            args[3:4] = [_like(query, mask) for mask in args[3:4]]
+            keywords = {k: _like(query, v) if k == "attn_mask" else v for k, v in keywords.items()}
+        is_causal = keywords.get("is_causal", any(arg is True for arg in args[5:6]))
+        self.ready_made.append(call := ReadyMadeCall(KNOWN_AS.get(name, name), bool(is_causal)))
+        result = function(*args, **keywords)
+        call.has_returned = True
+        return result
+
+
+def _like(query: Any, mask: Any) -> Any:
+    is_added = hasattr(mask, "is_floating_point") and mask.is_floating_point()
+    return mask.to(query.dtype) if is_added else mask
+
+
+@contextmanager
+def adapting() -> Iterator[Adapter]:
+    """A block in which an adapter makes the calls, if PyTorch has been imported."""
+    adapter, torch = Adapter(), sys.modules.get("torch")
+    with ExitStack() as stack:
+        if hasattr(torch, "nn"):
+            stack.enter_context(intercepting(adapter.operate))
+            stack.enter_context(as_plain_python(torch))
+        yield adapter
+
+
+def intercepting(operate: Callable[[Any, Any, Any], Any]) -> Any:
+    """A block in which `operate(function, args, keywords)` makes each call to PyTorch."""
+    mode = _mode_class(sys.modules["torch"].overrides.TorchFunctionMode)()
+    mode.operate = operate
+    return mode
+
+
+@cache
+def _mode_class(base: type) -> type:
+    class Mode(base):  # type: ignore[misc]
+        def __torch_function__(
+            self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+        ) -> Any:
+            return self.operate(function, args, kwargs or {})
+
+    return Mode
+
+
+@contextmanager
+def as_plain_python(torch: Any) -> Iterator[None]:
+    """Nothing is compiled, so that code can be read, filled and traced. No GPU is waited for."""
+    stand_ins = [
+        (torch, "compile", lambda model=None, **_: (lambda code: code) if model is None else model),
+        (torch.cuda, "synchronize", lambda *_, **__: None),
+        (torch.cuda, "set_device", lambda *_, **__: None),
+    ]
+    with ExitStack() as undo:
+        for holder, name, stand_in in stand_ins:
+            undo.callback(setattr, holder, name, getattr(holder, name, None))
+            setattr(holder, name, stand_in)
+        yield

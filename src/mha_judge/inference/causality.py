@@ -1,0 +1,51 @@
+"""Whether code means to hide the future in every call, where the user has not said."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..attention.problem import Array
+from ..recording.recorder import Recorder
+from ..variants import causal, mask
+from .prober import Tried
+from .subject import Subject
+
+HIDDEN = -1e3  # a score or a mask's entry below this hides its key
+
+
+def is_always_causal(subject: Subject) -> bool:
+    """Whether to judge it as causal. Code with a causal flag must obey the flag."""
+    if any(flag.is_plain for flag in subject.suppliers(causal.Flag).values()):
+        return False
+    if subject.probe.has(causal.Causal):
+        return True
+    takes_mask = bool(mask.mask_parameters(subject) or subject.suppliers(causal.Flag))
+    if subject.declared.is_titled("causal") and not takes_mask:
+        return True
+    if subject.works:
+        return False
+    recorder = Recorder()
+    tried = subject.prober.attempt(subject.convention, subject.probe, recorder.see_frame)
+    if any(call.is_causal for call in tried.ready_made) or _ignores_the_future(subject, tried):
+        return True
+    if tried.crash and not takes_mask and subject.declared.mentions("^tri[ul]?$"):
+        return True  # it may not have got as far as its triangle
+    return any(_is_triangle(array, tried.problem.T) for array in recorder.arrays.values())
+
+
+def _ignores_the_future(subject: Subject, tried: Tried) -> bool:
+    """Whether the last token changes only its own row, though the first changes the last row."""
+    first, last = (subject.attempt(subject.probe.negating(token)) for token in (0, -1))
+    if tried.output is None or last.output is None:
+        return False
+    return tried.differs_from(first, -1) and not tried.differs_from(last, slice(-1))
+
+
+def _is_triangle(array: Array, T: int) -> bool:
+    """Whether it is a mask, or masked scores, with one side of the diagonal hidden."""
+    if array.shape[-2:] != (T, T) or not array.size:
+        return False
+    square = array.reshape(-1, T, T)[0]
+    marked = square < HIDDEN if (square < HIDDEN).any() else square == 0
+    above = [~np.tri(T, k=k, dtype=np.bool_) for k in (-1, 0, 1)]
+    return any((marked == side).all() or (marked != side).all() for side in above)
