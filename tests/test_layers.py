@@ -19,6 +19,7 @@ LAYERS = [
     ("recording",),
     ("calling",),
     ("inference",),
+    ("core",),
     ("checks",),
     ("run",),
     ("diagnosis",),

@@ -35,7 +35,7 @@ from .variants import VARIANTS, causal, mask
 from .variants.variant import Task
 
 File = Union[str, "os.PathLike[str]"]
-FEATURE_NAMES = [*ARGUMENTS_OF, *(variant.name for variant in VARIANTS), "gradients"]
+FEATURE_NAMES = [*ARGUMENTS_OF, *(variant.name for variant in VARIANTS), "gradients", "core"]
 # A live run borrows settings of the whole process, such as PyTorch's default type.
 _ONE_LIVE_RUN = threading.RLock()
 
@@ -172,6 +172,9 @@ class Options:
         return [case for case in cases if self._chooses(case.name)]
 
     def checks(self, form: Form) -> list[Property]:
+        is_choosy = any(pattern.startswith(f"{FORM_GROUP}/") for pattern in self.case)
+        if form.is_on_own_weights and not is_choosy:  # they stand in for any cases
+            return list(form.checks)
         return [check for check in form.checks if self._chooses(check.case)]
 
     @property

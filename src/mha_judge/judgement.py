@@ -38,7 +38,9 @@ class Judgement:
     def tested(self) -> list[Tested]:
         is_called = self.form and overall(self.results) is not Verdict.CE
         return (
-            _with_checks(tested(self.form, self.results), self) if self.form and is_called else []
+            _with_checks(tested(self.form, self.results, self.task.required), self)
+            if self.form and is_called
+            else []
         )
 
     @cached_property
@@ -81,7 +83,9 @@ class Judgement:
         ran = {feature.name for feature in self.tested}
         left_out = [covered for name, covered in self.form.coverage.items() if name not in ran]
         unvaried = {name: "" for covered in left_out for name in covered.parameters}
-        return {**self.form.untested, **unvaried, **self._found("unknown")}
+        varied = {name for _, found, _ in self.checked if found for name in found.varied}
+        every = {**self.form.untested, **unvaried, **self._found("unknown")}
+        return {name: reason for name, reason in every.items() if name not in varied}
 
     @property
     def limits(self) -> dict[str, Text]:
@@ -137,7 +141,7 @@ def _with_checks(by_cases: Iterable[Tested], judgement: Judgement) -> list[Teste
     return list(features.values())
 
 
-def tested(form: Form, every: Sequence[Result]) -> Iterator[Tested]:
+def tested(form: Form, every: Sequence[Result], required: Sequence[str]) -> Iterator[Tested]:
     """Each feature that some case used, with the verdict of the simplest cases that did."""
     if not (results := [result for result in every if not result.case.is_check]):
         return
@@ -149,6 +153,8 @@ def tested(form: Form, every: Sequence[Result]) -> Iterator[Tested]:
     for name, arguments in ARGUMENTS_OF.items():
         if used := [argument for argument in arguments if _is_used(argument, form, results)]:
             yield Tested(name, overall(plain), Joined(used))
+    if "core" in required:
+        yield Tested("core", overall(plain), Message("against the reference"))
     for name, coverage in form.coverage.items():
         if using := [r for r in results if set(r.problem.features) & set(coverage.features)]:
             deciding = plain if _is_built_in(coverage, form) else _not_explained(using, results)

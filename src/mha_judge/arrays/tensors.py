@@ -86,6 +86,11 @@ class PyTorch(Library):
     def gradient_of(self, value: Any) -> Any:
         return value.grad if self.owns(value) and value.is_leaf else None
 
+    def is_parameter(self, value: Any) -> bool:
+        """Whether it is a weight of numbers, frozen or not."""
+        is_declared = self.is_imported and isinstance(value, self._torch.nn.Parameter)
+        return (is_declared or self.is_weight(value)) and value.is_floating_point()
+
     def is_weight(self, value: Any) -> bool:
         """Whether it is trained, and is no result of a computation."""
         return self.owns(value) and value.requires_grad and value.is_leaf

@@ -103,6 +103,18 @@ class Arguments:
             [M * (not sequence.neighbour) for sequence in self._batch], self.layout
         )
 
+    def own_sequence(self, numbers: Array, layout: str) -> Array:
+        """The problem's own tokens in an array of that layout, as (T, heads, d_k)."""
+        letters = LAYOUTS[layout].replace(" ", "").rstrip("1")
+        sizes = {**self.sizes, "h": -1}
+        whole = numbers.reshape([sizes[letter] for letter in letters])
+        if "b" not in letters:
+            return np.einsum(f"{letters}->thk", whole)
+        return np.einsum(f"{letters}->bthk", whole)[self.problem.batch_index or 0]
+
+    def input_shape(self, part: str) -> tuple[int, ...]:
+        return self._tokens(part).shape
+
     def _laid_out(self, sequences: Sequence[Array] | Array, layout: str) -> Array:
         batch = np.stack(list(sequences))
         by_head = batch.reshape(*batch.shape[:2], -1, self.problem.d_k)

@@ -23,17 +23,17 @@ from ..attention.recipes import ORDINARY
 from ..messages import Message, Text
 from ..overlay import untraced
 from ..signatures import signature_of
-from ..source.names import Role, Weight
+from ..source.names import FIRST_INPUTS, Role, Weight
 from ..source.neighbours import neighbour_scopes
 from ..variants.backward import Passed
 from ..variants.parameters import OMITTED, Built, Parameter, Site, Supplier, Suppliers
 from ..variants.switches import OtherLayout
-from . import gradients
+from . import gradients, rotation
 from .arguments import Arguments
 from .backward import BackwardPass, Forward
 from .call import Answer, Binding, read_matrix
 from .form import Form
-from .layouts import BATCH_FIRST, LAYOUTS, OTHER_ORDER, SINGLE, WeightLayout
+from .layouts import BATCH_FIRST, OTHER_ORDER, SINGLE, WeightLayout
 from .supplies import Supplies, are_the_statements, is_differentiable
 from .wiring import Wiring
 
@@ -73,6 +73,7 @@ class Convention(Binding):
     output_at: Any = None  # the place of O within a tuple or a dict
     form: Form = field(default_factory=Form)
     backward: BackwardPass | None = None
+    is_rotation: bool = False  # it only turns Q and K
 
     def supplying(self, suppliers: Suppliers) -> Convention:
         return replace(self, supplies={**self.supplies, **suppliers})
@@ -100,7 +101,8 @@ class Convention(Binding):
 
     @property
     def is_projected(self) -> bool:
-        return self.takes(Role.KEYS) and not ("W_Q" in self.own_names or self.has_unset_weights)
+        has_weights = "W_Q" in self.own_names or self.has_unset_weights
+        return self.is_rotation or (self.takes(Role.KEYS) and not has_weights)
 
     @property
     def has_unset_weights(self) -> bool:  # type: ignore[override]
@@ -166,10 +168,26 @@ class Convention(Binding):
         return instance
 
     def bind(self, built: Any, problem: Problem, arguments: Given) -> Callable[[], Any]:
+        if self.is_rotation:
+            return lambda: Results(
+                self._turned(built, call) for call in problem.calls() or [problem]
+            )
         function = self._forward(built, problem, arguments)
         if not (self.backward and problem.has(Backward)):
             return function
         return partial(self._and_backward, self.backward, built, function, problem, arguments)
+
+    def _turned(self, built: Any, problem: Problem) -> rotation.Turned:
+        """Q and K after one call or, if it takes one at a time, after a call for each."""
+        calls = [self.arguments(problem)]
+        if not self.takes(Role.KEYS):
+            [tokens, *_] = [p for p, supply in self.supplies.items() if supply in FIRST_INPUTS]
+            keys = self._for(problem).value(tokens, Role.KEYS)
+            calls.append({**self.arguments(problem), tokens: keys})
+        made = (self._made(Site.CALL, given, problem) for given in calls)
+        return rotation.turned(
+            [_bound(self._function(built), Site.CALL, given)() for given in made]
+        )
 
     def _and_backward(
         self, backward: BackwardPass, built: Any, run: Any, problem: Problem, arguments: Given
@@ -197,6 +215,10 @@ class Convention(Binding):
     def answer(self, result: Any, problem: Problem) -> Answer:
         if isinstance(result, Passed):
             return gradients.answer_of(result, problem)
+        if self.is_rotation:
+            calls = map(self._for, problem.calls() or [problem])
+            own = list(zip(result, calls))[-len({call.span.start for call in problem.calls()}) :]
+            return rotation.attended(own, problem)
         if isinstance(result, Results):
             return _stacked(list(map(self.answer, result, problem.calls()[-len(result) :])))
         result, arguments = self.output_in(result, problem), self._for(problem)
@@ -204,17 +226,16 @@ class Convention(Binding):
         if not (shape := shape_of(result)):  # no array at all: that has words of its own
             return read_matrix(result, *rows)
         numbers, layout = numbers_returned(result), arguments.output_layout
+        has_the_rows = shape[:-1] == arguments.output_shape[:-1] and layout.endswith("d_model)")
+        if self.wiring.draws and has_the_rows and numbers is not None:  # its width is its own
+            batch = numbers.swapaxes(0, 1) if layout.startswith("(T, B") else numbers
+            return Answer(batch[problem.batch_index or 0] if "B" in layout else numbers)
         if shape != arguments.output_shape or numbers is None:
             fault = Message("wrong shape: returned {shape}; expected {layout} = {wanted}")
             return Answer(
                 fault=fault.filled(shape=shape, layout=layout, wanted=arguments.output_shape)
             )
-        letters, sizes = LAYOUTS[layout].replace(" ", "").rstrip("1"), arguments.sizes
-        whole = numbers.reshape([sizes[letter] for letter in letters])
-        if "b" not in letters:
-            sequence = np.einsum(f"{letters}->thk", whole)
-        else:
-            sequence = np.einsum(f"{letters}->bthk", whole)[problem.batch_index or 0]
+        sequence = arguments.own_sequence(numbers, layout)
         return Answer(self.wiring.in_usual_order(sequence.reshape(rows), problem))
 
     def place_of_output(self, result: Any, problem: Problem) -> Any:

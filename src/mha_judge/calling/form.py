@@ -33,6 +33,27 @@ ARGUMENTS_OF = {"heads": ["h"], "projections": WEIGHTS[:3], "biases": BIASES, "o
 STATEMENT = Message("class Solution, as in the statement")
 
 
+NO_REFERENCE = Message("it is judged on its own weights, so no input has an answer to compare with")
+LARGEST_GUARD = 1e-6
+
+
+class Guarded(Feature):
+    """Its scale has a guard against zero, as in √(d_k + 1e-6)."""
+
+    def precision(self, problem: Problem) -> float:
+        return LARGEST_GUARD / 8  # the key allows 16 times this
+
+
+class Roomy(Feature):
+    """Sizes for a layer on its own weights: d_k / 4 is even, and no usual rank is d_k."""
+
+    def sizes(self, d_model: int, h: int) -> tuple[int, int]:
+        return 144, 1 if h == 1 else 6
+
+
+GUARDED, ROOMY = Guarded("guard", Message("with a guard in its scale")), Roomy("roomy", "")
+
+
 class Sizes(NamedTuple):
     d_model: int
     h: int
@@ -46,6 +67,7 @@ class Form:
     lacks: Sequence[str] = ()  # arguments of the statement that it does without
     is_statements: bool = False  # class Solution, with the ten arguments
     is_program: bool = False
+    is_on_own_weights: bool = False  # no case has an answer for it, so it gets checks alone
     is_projected: bool = False  # it is given Q, K and V
     float32: bool = False  # it computes in float32, and may
     longest: int | None = None  # the largest T, where it has a buffer of fixed size
@@ -94,7 +116,7 @@ class Form:
         """Whether it has the feature of this name. None if it may, but that cannot be tested."""
         if name in ARGUMENTS_OF:
             return any(argument in self.arguments for argument in ARGUMENTS_OF[name])
-        if name in self.coverage:
+        if name in self.coverage or (name == "core" and not self.is_on_own_weights):
             return True
         is_checked = any(name == check.feature for check in self.checks)
         return None if name in self.doubted or is_checked else False
@@ -105,6 +127,8 @@ class Form:
         return tuple(self.lacks), self.always, self.float32, self.sizes
 
     def takes(self, problem: Problem) -> bool:
+        if self.is_on_own_weights:
+            return False
         if self.longest and max(problem.T, problem.key_count) > self.longest:
             return False
         if self.sizes and self.sizes.h * problem.T**2 > MOST_SCORES:

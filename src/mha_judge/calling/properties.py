@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from ..attention.forward import Stage
@@ -31,6 +32,25 @@ class Found(NamedTuple):
     cause: Text = ""  # of a fault, or what to do about it
     excerpt: Excerpt | None = None
     crashes: bool = False
+    varied: Sequence[str] = ()  # parameters that it has tested
 
     def as_fault(self) -> Found:
         return self._replace(counts="fault")
+
+
+def held(detail: Text = "", varied: Sequence[str] = ()) -> Found:
+    return Found("held", detail, varied=varied)
+
+
+def fault(
+    seen: Text, stage: Stage, cause: Text = "", at: Excerpt | None = None, crashes: bool = False
+) -> Found:
+    return Found("fault", seen, stage, cause, at, crashes)
+
+
+def limit(seen: Text) -> Found:
+    return Found("limit", seen)
+
+
+def unknown(reason: Text) -> Found:
+    return Found("unknown", reason)

@@ -22,6 +22,17 @@ FLAGS = {
     f"{names.BIAS_FLAG}|batchfirst|scaled": True,
     "verbose|debug|flash|useflash.*|(?:return|need|output)(?:att|weight).*": False,
 }
+PART_OF_A_HEAD = "(?:qk|q|k|v)?(?:nope|rope|rotary)?(?:head)?(?:dim|size)|d(?:h?r|h?rope|nope)"
+# The same for what lies around the core. The sizes differ from one another and from a head's.
+NUMBERS = {
+    ".*eps(?:ilon)?": 1e-6,
+    ".*(?:soft|logits?)cap.*": 50.0,
+    "(?:mlp|ffn?)(?:ratio|mult.*)|(?:forward)?expansion.*": 4,
+    "(?:d|dim)?(?:ffn?|mlp|intermediate|feedforward)(?:hidden)?(?:dim|size)?": 96,
+    ".*q.*(?:rank|latent|compress|lora).*|dcq|dc1": 84,
+    ".*(?:rank|latent|compress|lora).*|dc(?:kv)?": 60,
+    "(?:num|n)?.*buckets|max.*distance|maxrel.*": 32,
+}
 NOTHING_DECLARED = Declared()
 
 
@@ -49,6 +60,8 @@ def suggested(parameter: Parameter, declared: Declared) -> Choices:
         for variant in VARIANTS:
             if suppliers := variant.suppliers(parameter, declared):
                 return Choices(suppliers, variant=variant)
+    if not roles and parameter.required and parameter.is_named(PART_OF_A_HEAD):
+        return Choices([Role.HEAD_WIDTH])
     if constant := _constant_for(parameter):
         return Choices([constant])
     may_be_a_size = parameter.is_count and likeliest in (*SIZES, *INPUTS)  # as a constructor's `k`
@@ -62,6 +75,9 @@ def _constant_for(parameter: Parameter) -> Fixed | None:
         return Fixed(np.random.default_rng(0))
     if parameter.required and parameter.is_named("layer(?:idx|id)"):
         return Fixed(0)
+    for pattern, number in NUMBERS.items():
+        if parameter.required and parameter.site is not Site.CALL and parameter.is_named(pattern):
+            return Fixed(number)
     for pattern, value in FLAGS.items():
         if parameter.is_named(pattern):
             return Fixed(value) if parameter.required else DEFAULT

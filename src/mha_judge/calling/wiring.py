@@ -6,9 +6,11 @@ import re
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 
+from ..arrays import TORCH
 from ..arrays.slots import Slot, weight_slots
 from ..attention.problem import Array, Problem
 from ..messages import Message, Text
@@ -20,6 +22,7 @@ from ..source.text import Declined
 SPARE_LENGTH = 2
 # The orders in which a layer's outputs may run: by part (Q, K, V), by head, and within a head.
 ORDERS = ("phk", "hpk", "kph", "pkh", "hkp", "khp")
+GAIN = r"(?i)(?:norm|\bln)[^.]*(?:\.(?:weight|scale|gamma|g|w))?$|gamma$"
 MERGES = ("hk", "kh", "reversed")
 PART_BY_PART, HEAD_BY_HEAD, INTERLEAVED = "phk", "hpk", "pkh"
 
@@ -50,6 +53,7 @@ class Wiring:
     flipped: str = ""  # the parts whose square matrices are the other way round than is usual
     merge: str = ""  # one of MERGES, if it joins the heads in another order than it split them
     unknown: Text = ""  # why the layers could not be told, if so
+    draws: bool = False  # its own weights are drawn anew
 
     @property
     def has_several_layers(self) -> bool:
@@ -79,7 +83,10 @@ class Wiring:
 
     def load(self, instance: Any, p: Problem) -> bool:
         """Give the object the problem's weights. False if at these sizes it has no output layer."""
-        slots = weight_slots(instance) if self.layers else []
+        slots = weight_slots(instance) if self.layers or self.draws else []
+        for slot in slots:
+            if self.draws and TORCH.is_parameter(slot.value):
+                _draw(slot)
         has_output_layer = True
         for layer, parts in zip(self.layers, self.parts):
             W, b = self._weights(parts, p)
@@ -122,6 +129,24 @@ class Wiring:
             return np.einsum(f"phk->{self.order}", by_head).ravel()
         groups = p.key_heads if self.order == HEAD_BY_HEAD else 1
         return np.hstack([columns.reshape(groups, -1) for columns in each]).ravel()
+
+
+OWN_WEIGHTS = Wiring(unknown=Message("it is judged on its own weights"), draws=True)
+
+
+def _draw(slot: Slot) -> None:
+    """Give it numbers that no seed of its own changes, and that leave no path closed by zeros.
+
+    A norm's gains are all 1, since a norm may rightly come after a rotation.
+    """
+    sizes = [size for size in slot.shape if size > 1]
+    random = np.random.RandomState(crc32(slot.path.encode()))
+    if re.search(GAIN, slot.path) or (len(sizes) < 2 and slot.path.endswith("weight")):
+        slot.put(np.ones(slot.shape))
+    elif len(sizes) < 2:
+        slot.put(random.uniform(0.2, 0.8, slot.shape))
+    else:
+        slot.put(random.standard_normal(slot.shape) / max(sizes[-2:]) ** 0.5)
 
 
 def width(parts: str, p: Problem) -> int:

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ..arrays import NUMPY
+from ..arrays import NUMPY, TORCH
 from ..attention.problem import Problem
 from ..calling.call import Ready
-from ..calling.convention import Origin
-from ..calling.properties import Found
+from ..calling.properties import Found, fault, held, limit
 from ..inference.prober import Tried
 from ..inference.subject import Subject
 from ..messages import Joined, Message
@@ -20,7 +20,8 @@ from ..source.text import Excerpt
 from ..variants import backward, batch, cache, cross, mask
 from ..variants.parameters import DEFAULT, Fixed
 from ..variants.variant import ROUNDING
-from .check import check, fault, held, limit, names_limit
+from .check import check, names_limit
+from .core import fault_with
 
 MAY_REMEMBER = "memory|^mems?$|history|recurren"
 ADDS_A_STEP = "(?:use|with|apply|enable)?(?:alibi|qknorm)"
@@ -30,7 +31,7 @@ ADDS_A_STEP = "(?:use|with|apply|enable)?(?:alibi|qknorm)"
 
 @check("second_call", Message("a call does not depend on the one before it"))
 def second_call_is_like_the_first(subject: Subject) -> Found | None:
-    if subject.target.origin is Origin.FUNCTION or _may_have_a_cache(subject):
+    if subject.traits.is_function or subject.target.is_step or _may_have_a_cache(subject):
         return None
     earlier, problem = _earlier_call(subject), subject.probe
     if not earlier:
@@ -115,6 +116,7 @@ def _kept_attribute(subject: Subject, earlier: Problem, problem: Problem) -> str
 def _where_set(subject: Subject, attribute: str) -> Excerpt | None:
     """The line outside the constructor that sets the attribute, if there is just one."""
     nodes = subject.target.stores(attribute, lambda function: function.name != "__init__")
+    nodes = [node for node in nodes if isinstance(node, ast.Attribute)]
     return subject.target.excerpt_of(nodes[0]) if len(nodes) == 1 else None
 
 
@@ -124,8 +126,9 @@ def _where_set(subject: Subject, attribute: str) -> Excerpt | None:
 @check("switched_on", Message("a switch that is turned on has an effect"))
 def switch_has_an_effect(subject: Subject) -> Found | None:
     switches = [p for p in subject.suppliers() if p.default is False and p.is_named(ADDS_A_STEP)]
-    usual = subject.attempt(subject.probe)
+    tested = []
     for switch in switches:
+        usual = subject.attempt(subject.probe)
         on = subject.attempt(subject.probe, {switch: Fixed(True)})
         if on.crash and not on.refused:
             seen = Message("with {name}=True it crashes with {error}", error=on.error_text)
@@ -133,7 +136,11 @@ def switch_has_an_effect(subject: Subject) -> Found | None:
             return fault(seen.filled(name=switch.name), "scores", at=at, crashes=True)
         if on.output is not None and not on.differs_from(usual):
             return fault(Message("{name}=True changes nothing", name=switch.name), "scores")
-    return None
+        if on.output is not None and subject.convention.library is TORCH:
+            if found := fault_with(subject, {switch: Fixed(True)}):
+                return found
+            tested.append(switch.name)
+    return held(varied=tested) if tested else None
 
 
 # ---- Limits
@@ -180,7 +187,7 @@ def values_default_to_the_keys(subject: Subject) -> Found | None:
 
 @names_limit("ints", Message("it is right on an array of ints"))
 def takes_an_array_of_ints(subject: Subject) -> Found | None:
-    if subject.convention.library is not NUMPY:
+    if subject.convention.library is not NUMPY or subject.target.is_step:
         return None
     problem = subject.fitted(subject.probe)
     problem = problem.but(X=np.rint(2 * problem.X))

@@ -13,11 +13,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple, Optional
 
-from ..attention.forward import Stage
 from ..calling.properties import Found, Property
 from ..inference.subject import Subject
 from ..messages import Text
-from ..source.text import Excerpt
 
 Test = Callable[[Subject], Optional[Found]]
 
@@ -47,21 +45,3 @@ def _adding(tested: Property, needs: str = "") -> Callable[[Test], Test]:
         return test
 
     return add
-
-
-def held(detail: Text = "") -> Found:
-    return Found("held", detail)
-
-
-def fault(
-    seen: Text, stage: Stage, cause: Text = "", at: Excerpt | None = None, crashes: bool = False
-) -> Found:
-    return Found("fault", seen, stage, cause, at, crashes)
-
-
-def limit(seen: Text) -> Found:
-    return Found("limit", seen)
-
-
-def unknown(reason: Text) -> Found:
-    return Found("unknown", reason)

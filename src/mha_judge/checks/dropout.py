@@ -16,14 +16,15 @@ from ..arrays import TORCH, random_state
 from ..attention.backward import gradient_of_x, upstream
 from ..attention.problem import Array, Problem
 from ..attention.recipes import random_problem, transparent
-from ..calling.properties import Found
+from ..calling.properties import Found, fault, held
+from ..core.search import OnOwnWeights
 from ..inference.subject import Subject
 from ..messages import Joined, Message
 from ..origins import Line, is_users
 from ..variants.backward import HandWrittenBackward
 from ..variants.dropout import LENGTH, TRAINING_RATE, Dropout, Rate, is_random
 from ..variants.parameters import Fixed, Parameter, Site
-from .check import check, fault, held
+from .check import check
 from .gradients import STEP
 
 SEEDS = 8  # at a rate of 0.1, the mean then moves by 0.003, and a mistake by 0.1
@@ -47,14 +48,19 @@ def dropout_drops_the_weights(subject: Subject) -> Found | None:
         return fault(seen, "training", cause, subject.target.excerpt_at(at))
     if Dropout.name not in subject.coverage or not is_random(subject):
         return None
-    if _precedes_the_softmax(subject) and not subject.declared.mentions("drop_?key"):
+    precedes, average = (
+        _in_its_core(subject)
+        if isinstance(subject, OnOwnWeights)
+        else (_precedes_the_softmax(subject), _drifted_average(subject))
+    )
+    if precedes and not subject.declared.mentions("drop_?key"):
         seen = Message("in training, its output changes, but each query's weights still sum to 1")
         cause = Message(
             "dropout acts before the softmax, where a score of 0 hides no key; move it after."
         )
         first = next(iter(_draws(subject)), None)
         return fault(seen, "training", cause, subject.target.excerpt_at(first))
-    if average := _drifted_average(subject):
+    if average:
         seen = Message("in training, its average output is {share:.2f} times that in evaluation")
         cause = Message("keep each weight with probability 1 - rate, and divide it by 1 - rate.")
         return fault(seen.filled(share=average), "training", cause)
@@ -159,6 +165,25 @@ def _drifted_average(subject: Subject) -> float | None:
     error = rows.mean(axis=1).std(ddof=1) / sqrt(len(rows))
     average = float(rows.mean())
     return average if abs(average - 1) > max(LEAST_DRIFT, SURE * error) else None
+
+
+def _in_its_core(subject: OnOwnWeights) -> tuple[bool, float | None]:
+    """The same two answers, from the weights that a layer's core is given in training."""
+    core, training = subject.core, subject.core.runs.problem.but(is_training=True)
+    runs = [core.runs.record(training, seed=seed) for seed in range(SEEDS)]
+    if any(run.output is None or len(run.products) != len(core.base.products) for run in runs):
+        return False, None
+    before, after = (core.scores[0].operands(run) for run in (core.base, runs[0]))
+    if not all(np.array_equal(old.numbers, new.numbers) for old, new in zip(before, after)):  # type: ignore[arg-type]
+        return False, None  # it also drops some of its input
+    usual, trained = core.weights(core.base), np.array([core.weights(run) for run in runs])
+    shares = (trained.sum(axis=3) / usual.sum(axis=2)).ravel()
+    if np.allclose(shares, 1, atol=1e-4):
+        return not np.allclose(trained, usual, atol=1e-4), None
+    chance = SURE * shares.std() / sqrt(len(shares)) / 2
+    return False, float(shares.mean()) if abs(shares.mean() - 1) > max(
+        LEAST_DRIFT, chance
+    ) else None
 
 
 def _draws(subject: Subject) -> list[Line]:

@@ -13,7 +13,7 @@ from ..arrays.slots import Slot, weight_slots
 from ..attention.problem import Array, Problem
 from ..calling.call import Ready
 from ..calling.convention import Origin
-from ..calling.properties import Found
+from ..calling.properties import Found, fault, held, limit, unknown
 from ..calling.supplies import is_differentiable
 from ..calling.wiring import pieces
 from ..crash import Crash
@@ -22,7 +22,7 @@ from ..messages import Joined, Message, Plural, Text
 from ..origins import Line
 from ..source.names import INPUTS
 from ..variants import cache, mask
-from .check import check, fault, held, limit, unknown
+from .check import check
 
 STEP = 1e-3  # of an array's own size. A softmax in float32 adds 1e-7 / STEP of noise
 CLOSE, NOISE = 0.02, 2e-3  # of a derivative's usual size; and of the loss's, whose terms are near 1
@@ -32,7 +32,7 @@ Arrays = dict[str, Array]
 
 @check("gradients", Message("autograd gives the true gradients"), "gradients")
 def layer_can_be_trained(subject: Subject) -> Found | None:
-    if subject.convention.library is not TORCH or subject.target.is_backward:
+    if subject.convention.library is not TORCH or subject.target.is_step:
         return None
     if hidden := _hidden_weights(subject):
         return hidden

@@ -12,13 +12,12 @@ import numpy as np
 
 from ..calling.convention import Origin
 from ..calling.layouts import BATCH_FIRST, SEQUENCE_FIRST, SINGLE
-from ..calling.properties import Found
+from ..calling.properties import Found, fault, held
 from ..inference.signature import guessed
 from ..inference.subject import Subject
 from ..messages import Joined, Message, lines
 from ..source.text import Declined, NotLoaded, Unlawful
 from ..variants import batch, cache, causal, mask
-from .check import fault, held
 
 SHOWN_OF_X = 400  # characters
 

@@ -8,14 +8,14 @@ import numpy as np
 
 from ..attention.problem import BATCH, Problem
 from ..attention.recipes import random_problem
-from ..calling.properties import Found
+from ..calling.properties import Found, limit
 from ..inference.subject import Subject
 from ..messages import Message
 from ..variants import mask as variant
 from ..variants.mask import EMPTY_ROW, HOLES, LENGTHS, PADDING, PAIRS, Mask
 from ..variants.parameters import Parameter
 from ..variants.variant import Attempt
-from .check import limit, names_limit
+from .check import names_limit
 
 
 @names_limit("holes", Message("a padding mask may hide any of the keys"), "mask")

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from ..attention.recipes import random_problem
 from ..calling.layouts import SEQUENCE_FIRST
-from ..calling.properties import Found
+from ..calling.properties import Found, limit
 from ..inference.infer import batched_conventions
 from ..inference.subject import Subject
 from ..messages import Message
 from ..variants import batch, cache, cross, tiles
-from .check import limit, names_limit
+from .check import names_limit
 
 LONGEST_OUTGROWN = 1024  # tokens; no usual task outgrows a longer table
 

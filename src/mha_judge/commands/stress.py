@@ -15,12 +15,12 @@ from time import monotonic
 
 from ..attention.answer import reference_answer
 from ..attention.problem import Problem
-from ..calling.form import Form
+from ..calling.form import NO_REFERENCE, Form
 from ..cases.writing import case_text
 from ..checking import Options
 from ..diagnosis.diagnose import diagnose
 from ..files import check_writable, write_text
-from ..messages import Message
+from ..messages import Message, UsageError
 from ..report import terminal, worked
 from ..report.findings import finding_lines
 from ..report.language import text
@@ -59,6 +59,8 @@ def run(args: Namespace) -> int:
             terminal.say_lines(outcome_lines(loading))
             terminal.say(*verdict_line(loading.verdict, is_judged=not loading.declined))
             return 1
+        if runner.form.is_on_own_weights:
+            raise UsageError(NO_REFERENCE)
         tried, skipped, deadline, form = 0, 0, monotonic() + args.seconds, runner.form
         costly: list[Trial] = []
         failure = None

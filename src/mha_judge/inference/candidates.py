@@ -53,7 +53,7 @@ def conventions(
     for (library, float32), supplies in product(_libraries(target, every[0]), every):
         form = Form(float32=float32, sizes=sizes, always=assumed)
         unwired = Convention(supplies, target.origin, target.method, library, SINGLE, form=form)
-        unwired = replace(unwired, backward=target.backward)
+        unwired = replace(unwired, backward=target.backward, is_rotation=target.is_rotation)
         if target.is_backward:
             alone = replace(BACKWARD, gives=unwired.input_gradients)
             unwired = unwired.with_form(always=(*assumed, alone))
@@ -91,7 +91,7 @@ def _laid_out(target: Target, base: Convention) -> Iterator[Convention]:
 def layouts(base: Convention) -> list[str]:
     """The layouts of the tokens to try, likeliest first."""
     has_layers = base.wiring.layers or base.has_unset_weights or "W_Q" in base.own_names
-    may_take_heads = base.takes(Role.KEYS) and not has_layers
+    may_take_heads = (base.takes(Role.KEYS) or base.is_rotation) and not has_layers
     found = [name for name in LAYOUTS if name != IMAGE and ("h" not in name or may_take_heads)]
     if flags := [p for p in base.supplies if p.is_named("batchfirst")]:  # its meaning is settled
         found.remove(SEQUENCE_FIRST if flags[0].default else BATCH_FIRST)
@@ -143,7 +143,9 @@ def _wired(prober: Prober, unwired: Convention, signature: Signature) -> Iterato
 def _wirings(prober: Prober, base: Convention) -> Wired:
     """The convention with its first wiring and its greatest length, and all its wirings."""
     problem, holders = prober.fitted(base, ORDINARY), list(prober.target.outer.values())
-    if base.origin is Origin.FUNCTION or "W_Q" in base.own_names:
+    if base.is_rotation and base.origin is not Origin.FUNCTION:
+        wirings, lengths = [Wiring()], [layers.longest([*holders, prober.built(base)], problem)]
+    elif base.origin is Origin.FUNCTION or "W_Q" in base.own_names:
         wirings, lengths = [Wiring()], [layers.longest(holders, problem)]
     elif (instance := prober.built(base)) is None:  # the attempt will meet the same error
         wirings, lengths = [Wiring(unknown=Message("it could not be built"))], []
@@ -153,7 +155,7 @@ def _wirings(prober: Prober, base: Convention) -> Wired:
             wirings = [wiring for wiring in wirings if not wiring.merge]
         lengths = [layers.longest([*holders, instance], problem)]
         if base.form.sizes:
-            lengths += _counts(instance, Role.MAX_LENGTH)
+            lengths += counts(instance, Role.MAX_LENGTH)
     longest = min(filter(None, lengths), default=None)
     return replace(base, wiring=wirings[0]).with_form(longest=longest), wirings
 
@@ -164,9 +166,9 @@ def _wirings(prober: Prober, base: Convention) -> Wired:
 def own_sizes(target: Target) -> list[Sizes]:
     """The sizes that an instance may have. A declared number of heads is the only one."""
     d = _own_width(target)
-    if declared := [h for h in _counts(target.sample, Role.HEADS) if d % h == 0]:
+    if declared := [h for h in counts(target.sample, Role.HEADS) if d % h == 0]:
         return [Sizes(d, max(declared))]
-    head_widths, held = _counts(target.sample, Role.HEAD_WIDTH), _counts(target.sample, None)
+    head_widths, held = counts(target.sample, Role.HEAD_WIDTH), counts(target.sample, None)
 
     def unlikeliness(h: int) -> tuple[bool, ...]:
         return h in (1, d), d // h not in head_widths, h not in held and d // h not in held
@@ -177,17 +179,24 @@ def own_sizes(target: Target) -> list[Sizes]:
 def _own_width(target: Target) -> int:
     """The size whose square, 3 or 4 times, is all its weights. Or else the commonest size."""
     shapes = [slot.shape for slot in weight_slots(target.sample) if len(slot.shape) > 1]
-    counts = Counter(size for shape in shapes for size in set(shape) if size > 1)
-    if not counts:
+    tally = Counter(size for shape in shapes for size in set(shape) if size > 1)
+    if not tally:
         raise declined(target, Message("it has no weights that tell its width; give its class"))
     area = sum(map(prod, shapes))
-    d = max(counts, key=lambda size: (area in (3 * size**2, 4 * size**2), counts[size], -size))
+    d = max(tally, key=lambda size: (area in (3 * size**2, 4 * size**2), tally[size], -size))
+    inputs = [shape[-1] for shape in shapes if len(shape) == 2]
+    if (
+        area not in (3 * d**2, 4 * d**2)
+        and inputs
+        and inputs[0] in counts(target.sample, Role.WIDTH)
+    ):
+        d = inputs[0]  # in latent attention, a rank may be commoner
     if d > MOST_WIDTH:
         raise Declined(Message("build it with a d_model of at most {most}", most=MOST_WIDTH))
     return d
 
 
-def _counts(instance: Any, role: Role | None) -> list[int]:
+def counts(instance: Any, role: Role | None) -> list[int]:
     """The counts that the object or its parts hold under a name for this role, or any name."""
     return [
         value

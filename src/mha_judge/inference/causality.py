@@ -10,8 +10,6 @@ from ..variants import causal, mask
 from .prober import Tried
 from .subject import Subject
 
-HIDDEN = -1e3  # a score or a mask's entry below this hides its key
-
 
 def is_always_causal(subject: Subject) -> bool:
     """Whether to judge it as causal. Code with a causal flag must obey the flag."""
@@ -22,7 +20,7 @@ def is_always_causal(subject: Subject) -> bool:
     takes_mask = bool(mask.mask_parameters(subject) or subject.suppliers(causal.Flag))
     if subject.declared.is_titled("causal") and not takes_mask:
         return True
-    if subject.works:
+    if subject.works or subject.convention.wiring.draws:
         return False
     recorder = Recorder()
     tried = subject.prober.attempt(subject.convention, subject.probe, recorder.see_frame)
@@ -46,6 +44,6 @@ def _is_triangle(array: Array, T: int) -> bool:
     if array.shape[-2:] != (T, T) or not array.size:
         return False
     square = array.reshape(-1, T, T)[0]
-    marked = square < HIDDEN if (square < HIDDEN).any() else square == 0
+    marked = square < mask.HIDDEN if (square < mask.HIDDEN).any() else square == 0
     above = [~np.tri(T, k=k, dtype=np.bool_) for k in (-1, 0, 1)]
     return any((marked == side).all() or (marked != side).all() for side in above)

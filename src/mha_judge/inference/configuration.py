@@ -8,7 +8,7 @@ from typing import Any
 
 from ..calling.convention import Origin
 from ..calling.loading import Crashed, is_configuration, submissions_fault
-from ..calling.supplies import Choices, for_setting
+from ..calling.supplies import NUMBERS, Choices, for_setting
 from ..signatures import signature_of
 from ..source.names import Role, Weight
 from ..variants.parameters import Fixed, Parameter, Site
@@ -27,12 +27,16 @@ def settings_of(target: Target) -> dict[Parameter, Choices]:
         is_weight = isinstance(choices.first, Weight) and target.origin is Origin.FUNCTION
         if is_weight or choices.variant or choices.first in (Role.HEADS, Role.WIDTH):
             found[field] = choices
-        elif choices.first is None and name in defaults:
+        elif name in defaults and (choices.first is None or _is_made_up(field)):
             # A count or a scale may suit only its author's sizes.
             may_misfit = type(defaults[name]) is int or field.is_named(".*scal.*")
-            is_guessed = may_misfit and bool(defaults[name]) and defaults[name] is not True
+            is_guessed = may_misfit and bool(defaults[name]) and not _is_made_up(field)
             found[field] = Choices([Fixed(defaults[name])], is_guessed)
     return found
+
+
+def _is_made_up(field: Parameter) -> bool:
+    return any(map(field.is_named, NUMBERS))
 
 
 def _authors_defaults(target: Target) -> dict[str, Any]:

@@ -7,14 +7,13 @@ from dataclasses import replace
 
 from ..attention.problem import terms
 from ..calling.convention import Convention, Origin
-from ..calling.form import Form
+from ..calling.form import GUARDED, Form
 from ..messages import Joined, Message, Text
 from ..source import names
 from ..source.entry import SIGNATURE
 from ..source.names import Role
 from ..variants import VARIANTS, causal, mask
 from ..variants.parameters import DEFAULT, Parameter, Site, Supplier
-from .precision import GUARDED
 from .subject import Subject
 
 
@@ -38,14 +37,18 @@ def form_of(subject: Subject) -> Form:
         always=(*subject.task.always, *subject.always),
         coverage=coverage,
         combinations=subject.combinations,
-        untested={**untested, **subject.not_tested, **_untested_heads(subject)},
+        untested={**untested, **subject.not_tested, **_not_compared(subject)},
         doubted=[v.name for v in VARIANTS if subject.claimed(v) or v.name in subject.not_tested],
         notes=list(_on_the_task(subject)),
         terms=terms(convention.lacks, convention.own_names, convention.wiring.callable_layers()),
     )
 
 
-def _untested_heads(subject: Subject) -> dict[str, Text]:
+def _not_compared(subject: Subject) -> dict[str, Text]:
+    if subject.convention.form.is_on_own_weights:
+        return {
+            "projections": Message("the layers around the core were not compared with a reference")
+        }
     is_named = names.MULTI_HEAD.search(subject.target.name)
     if not (is_named and subject.works and "h" in subject.convention.lacks):
         return {}
@@ -105,12 +108,18 @@ def _on_tokens(convention: Convention) -> Iterator[Text]:
         yield Message("{arrays} of {layout}", arrays=arrays, layout=layout)
     if sizes := convention.form.sizes:
         yield Message("at its own d_model = {width} and h = {h}", width=sizes.d_model, h=sizes.h)
-    if convention.is_projected:
+    if convention.is_rotation:
+        yield Message("within the judge's own attention")
+    elif convention.is_projected:
         yield Message("Q, K and V given")
 
 
 def _on_weights(convention: Convention) -> Iterator[Text]:
     lacks = convention.lacks
+    if convention.form.is_on_own_weights:
+        yield Message("on its own weights")
+    if convention.form.is_on_own_weights or convention.is_rotation:
+        return
     if "W_Q" in lacks:
         yield Message("no projections")
     if "h" in lacks:

@@ -26,6 +26,7 @@ from ..source.names import INPUTS, Role
 from ..source.text import Declined
 from ..variants import VARIANTS, backward, batch, causal
 from ..variants.backward import BACKWARD
+from ..variants.window import SlidingWindow
 from .candidates import layouts
 from .causality import is_always_causal
 from .combinations import fair_combinations
@@ -46,25 +47,28 @@ def infer(target: Target) -> tuple[Subject, Declined | None]:
     for variant in VARIANTS:
         if variant.comes_first or (target.is_backward and BACKWARD in variant.features):
             subject.examine(variant)
+    if not subject.works:
+        best = subject.prober.attempt(subject.convention)
+        return subject, refusal(Failure(subject.prober, best, subject.signature))
+    subject.convention = _with_batch(subject)
+    if target.backward and not target.is_backward:
+        subject.convention = _suiting_backward(subject)
+    settle_precision(subject)
+    return subject, None
+
+
+def examine(subject: Subject) -> None:
+    """Settle whether it is causal, what its other features are, and which go together."""
     if subject.task.may_be_causal and is_always_causal(subject):
         subject.task = subject.task._replace(always=(causal.ALWAYS,))
-    if subject.works:
-        subject.convention = _with_batch(subject)
-        if target.backward and not target.is_backward:
-            subject.convention = _suiting_backward(subject)
-        settle_precision(subject)
-    else:
-        best = subject.prober.attempt(subject.convention)
-        if doubt := refusal(Failure(subject.prober, best, subject.signature)):
-            return subject, doubt
     for variant in VARIANTS:
-        if not variant.comes_first:
+        is_windowed = isinstance(variant, SlidingWindow) and subject.convention.wiring.draws
+        if is_windowed or not variant.comes_first:
             subject.examine(variant)
     subject.coverage = {
         v.name: subject.coverage[v.name] for v in VARIANTS if v.name in subject.coverage
     }
     subject.combinations = fair_combinations(subject)
-    return subject, None
 
 
 def _searched(target: Target) -> Subject:

@@ -40,7 +40,7 @@ def wirings(instance: Any, p: Problem, read: Collection[str]) -> list[Wiring]:
     `read` has the attributes that its code reads.
     """
     try:
-        layers = _without_leftovers(_layers(weight_slots(instance), p), p, read)
+        layers = _without_leftovers(_layers(_weights(instance, p), p), p, read)
         assignments = _assignments(layers, p)
     except Declined as misfit:
         return [Wiring(unknown=misfit.text)]
@@ -57,6 +57,18 @@ def wirings(instance: Any, p: Problem, read: Collection[str]) -> list[Wiring]:
         Wiring(layers, assignments[0], order, merge=m) for order, m in product(orders, MERGES)
     )
     return [*found, *merged]
+
+
+def _weights(instance: Any, p: Problem) -> list[Slot]:
+    """Its arrays. Beside enough parameters, a plain tensor is only left over from some call."""
+    found = weight_slots(instance)
+    declared = [slot for slot in found if TORCH.is_parameter(slot.value)]
+    is_enough = sum(prod(slot.shape) for slot in declared) >= p.d_model * width("QKVO", p)
+    return (
+        [slot for slot in found if TORCH.is_parameter(slot.value) or len(slot.shape) < 3]
+        if is_enough
+        else found
+    )
 
 
 def longest(holders: list[Any], p: Problem) -> int | None:

@@ -5,22 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from ..attention import forward
-from ..attention.problem import Feature, Problem
-from ..messages import Message
+from ..calling.form import GUARDED, LARGEST_GUARD, Guarded
 from .subject import Subject
 
 NUDGE = 1 + 1e-13  # float64 keeps it, and float32 loses it
 HUGE = 1e12  # values this large show the nudge even in output that is rounded
-LARGEST_GUARD = 1e-6
 UNNOTICED = 4e-8  # a relative error of the scale that every case allows, as of a root in float32
-
-
-class Guarded(Feature):
-    def precision(self, problem: Problem) -> float:
-        return LARGEST_GUARD / 8  # the key allows 16 times this
-
-
-GUARDED = Guarded("guard", Message("with a guard in its scale"))
 
 
 def settle_precision(subject: Subject) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 from ..arrays import reseed
 from ..arrays.adapting import adapting
 from ..attention.backward import answer_to
-from ..attention.problem import Feature, Problem
+from ..attention.problem import Array, Feature, Problem
 from ..attention.recipes import ORDINARY
 from ..calling.budget import Budget, RanAway, budget
 from ..calling.call import Called, Driver, call
@@ -23,7 +23,7 @@ from ..crash import Crash
 from ..origins import is_users
 from ..source.text import Declined
 from ..variants import VARIANTS
-from ..variants.variant import Attempt
+from ..variants.variant import ROUNDING, Attempt
 from .target import Target
 
 SHORT, LONG = Budget(100_000, 0.5), Budget(5_000_000, 4.0)  # plain loops need 20,000 lines
@@ -43,9 +43,9 @@ class Tried(Attempt):
 class _Lines:
     """It counts the user's lines, and shows the frames of the call itself to an observer."""
 
-    def __init__(self, observer: Observer | None) -> None:
+    def __init__(self, observer: Observer | None, seed: int) -> None:
         self.counts = Counter[tuple[CodeType, int]]()
-        self._observer, self._is_in_call = observer, False
+        self._observer, self._seed, self._is_in_call = observer, seed, False
 
     def note(self, frame: FrameType, result: object) -> None:
         if is_users(frame):
@@ -56,6 +56,8 @@ class _Lines:
     @contextmanager
     def in_call(self) -> Iterator[None]:
         self._is_in_call = True
+        if self._seed:
+            reseed(self._seed)
         yield
 
 
@@ -64,6 +66,7 @@ class Prober:
     target: Target
     most: Budget = SHORT
     last_try: Convention | None = None  # if this one runs away again, the search ends
+    reference: Callable[[Problem], Array | None] | None = None  # in place of the judge's own
     _fits: dict[object, tuple[Problem, Problem]] = field(default_factory=dict)
 
     def fitted(self, convention: Convention, problem: Problem) -> Problem:
@@ -83,8 +86,8 @@ class Prober:
         seed: int = 0,
         driver: Driver | None = None,
     ) -> Tried:
-        problem, lines = self.fitted(convention, problem), _Lines(observer)
-        reseed(seed)
+        problem, lines = self.fitted(convention, problem), _Lines(observer, seed)
+        reseed()  # so that every layer is built alike
         called = self._call(convention, problem, lines, driver)
         crash = Crash(called.crash, self.target.scope) if called.crash else None
         if crash:
@@ -122,10 +125,18 @@ class Prober:
         """Whether the attempt's output is the answer to this problem, in these rows."""
         if tried.output is None:
             return False
-        wanted = answer_to(self.fitted(tried.convention, problem))
-        if wanted.shape != tried.output.shape:
+        wanted = self.answer_to(self.fitted(tried.convention, problem))
+        if wanted is None or wanted.shape != tried.output.shape:
             return False
-        return bool((np.abs(tried.output - wanted)[rows] < CLOSE).all())
+        close = ROUNDING * np.abs(wanted).max() if self.reference else CLOSE
+        return bool((np.abs(tried.output - wanted)[rows] <= close).all())
+
+    def answer_to(self, problem: Problem) -> Array | None:
+        return (self.reference or answer_to)(problem)
+
+    def unjudged(self) -> Prober:
+        """One that spends no time on whether an attempt is right."""
+        return replace(self, reference=lambda _: None)
 
     def built_in(self, tried: Tried, problem: Problem = ORDINARY) -> tuple[Feature, ...] | None:
         """The features with which the attempt is attention. None if it is not, with any."""

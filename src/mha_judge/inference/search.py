@@ -79,7 +79,7 @@ def _attempts_at(prober: Prober, signature: Signature, sizes: Sizes | None) -> I
         if first.has_unset_weights:
             unset.append(first)
             continue
-        for tried in _with_other_suppliers(prober, first, signature):
+        for tried in with_other_suppliers(prober, first, signature):
             yield tried
             # Other wirings mend no crash or wrong shape, and need not be tried twice on one output.
             if tried.output is None or (tried.problem.h, tried.output.tobytes()) in outputs:
@@ -93,10 +93,10 @@ def _attempts_at(prober: Prober, signature: Signature, sizes: Sizes | None) -> I
                     rewired.append(other)
     yield from map(prober.attempt, rewired)
     for convention in unset:
-        yield from _with_other_suppliers(prober, convention, signature)
+        yield from with_other_suppliers(prober, convention, signature)
 
 
-def _with_other_suppliers(
+def with_other_suppliers(
     prober: Prober, convention: Convention, signature: Signature
 ) -> Iterator[Tried]:
     """The attempt and, if it gives no output, others with the variants' other suppliers."""

@@ -41,6 +41,11 @@ def choices_for(target: Target) -> Signature:
     if any(Role.CONFIG in choices.supplies and p.required for p, choices in found.items()):
         found.update(settings_of(target))
     found = {parameter: _narrowed(parameter, found) for parameter in found}
+    if target.is_rotation and all(choices.first is not Role.HEADS for choices in found.values()):
+        widths = [
+            parameter for parameter, choices in found.items() if Role.WIDTH in choices.supplies
+        ]
+        found.update(dict.fromkeys(widths, Choices([Role.HEAD_WIDTH])))  # it sees one head's
     return {**found, **_globals(target, found)}
 
 

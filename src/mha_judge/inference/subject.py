@@ -121,6 +121,7 @@ def _traits(target: Target, convention: Convention) -> Traits:
         is_projected=convention.is_projected,
         is_told_length=any(parameter.site in (Site.CALL, Site.GLOBAL) for parameter in lengths),
         is_function=target.origin is Origin.FUNCTION,
+        is_rotation=target.is_rotation,
         is_module=target.is_module,
         is_built=bool(convention.form.sizes),
         owns_weights=convention.wiring.has_several_layers,

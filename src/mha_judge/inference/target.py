@@ -109,6 +109,16 @@ class Target:
         advice = Message("class {name} has no method to call; add forward(self, x)")
         raise NotLoaded(advice.filled(name=kind.__name__))
 
+    @property
+    def is_rotation(self) -> bool:
+        """Whether the entry only turns Q and K, and does not attend."""
+        return names.is_rotation(self.declared.title) and not self.declared.mentions(names.ATTENDS)
+
+    @property
+    def is_step(self) -> bool:
+        """Whether it is less than attention, which the judge completes."""
+        return self.is_rotation or self.is_backward
+
     # ---- A backward pass that is written by hand
 
     @property
@@ -146,21 +156,22 @@ class Target:
         code = linecache.getline(*line).rstrip() if line else ""
         return Excerpt(Place(shown_name(line.file), line.number), code) if line and code else None
 
-    def excerpt_of(self, node: ast.Attribute) -> Excerpt:
+    def excerpt_of(self, node: ast.expr) -> Excerpt:
         return self.source.excerpt(node.lineno)
 
     def stores(
         self, attribute: str, is_wanted: Callable[[ast.FunctionDef], bool]
-    ) -> list[ast.Attribute]:
-        """Where an attribute is set, within the functions that are wanted."""
+    ) -> list[ast.expr]:
+        """Where an attribute or a variable is set, within the functions that are wanted."""
         nodes = (node for statement in self.statements for node in statement.nodes)
         functions = [n for n in nodes if isinstance(n, ast.FunctionDef) and is_wanted(n)]
         return [
             node
             for function in functions
             for node in ast.walk(function)
-            if isinstance(node, ast.Attribute)
-            and (node.attr, type(node.ctx)) == (attribute, ast.Store)
+            if isinstance(node, (ast.Attribute, ast.Name))
+            and isinstance(node.ctx, ast.Store)
+            and attribute == (node.id if isinstance(node, ast.Name) else node.attr)
         ]
 
     def discards(self, line: Line) -> bool:

@@ -6,27 +6,53 @@ from dataclasses import replace
 
 from ..calling.loading import Crashed, Defined, Loaded, first_cause
 from ..checks import CHECKS
+from ..checks.core import feature_checks
 from ..checks.laws import held_to_laws
+from ..core.search import OnOwnWeights, does_more_than_attention, on_own_weights
 from ..inference.description import form_of
-from ..inference.infer import infer
+from ..inference.infer import examine, infer
 from ..inference.prober import Prober
+from ..inference.subject import Subject
 from ..inference.target import Target
+from ..source import names
+from ..source.text import Declined
 from ..variants.variant import Task
 
 
 def bound(defined: Defined, task: Task, is_live: bool) -> Loaded:
     """The submission with its convention and form. It raises `NotLoaded` if there is doubt."""
     target = Target.of(defined, task, is_live)
-    subject, refusal = infer(target)
-    if refusal:
-        raise held_to_laws(subject, refusal) from refusal.__cause__
-    form = form_of(subject)
-    checks = [check.property for check in CHECKS.values()] if subject.works else []
-    form = replace(form, notes=[*defined.script.notes(), *form.notes], checks=checks)
+    subject = _subject(target)
+    examine(subject)
+    checks, form = dict(CHECKS), form_of(subject)
+    if isinstance(subject, OnOwnWeights):
+        more = [*checks.values(), *feature_checks(subject)] if subject.works else []
+        checks = {check.property.name: check for check in (checks["core"], *more)}
+    elif not subject.works:
+        checks = {}
+    properties = [check.property for check in checks.values()]
+    form = replace(form, notes=[*defined.script.notes(), *form.notes], checks=properties)
     convention = replace(subject.convention, form=form)
-    if crash := Prober(target).attempt(convention).crash:
+    if crash := Prober(target).unjudged().attempt(convention).crash:
         # What it needs may have failed to load, which shows only now.
         is_import = isinstance(crash.error, ImportError)
         if cause := crash.error if is_import else first_cause(crash.error, defined.script):
             raise Crashed from cause
-    return Loaded.of(defined, convention, check=lambda name: CHECKS[name].test(subject))
+    return Loaded.of(defined, convention, check=lambda name: checks[name].test(subject))
+
+
+def _subject(target: Target) -> Subject:
+    """The reference is the first choice, since it also gives a repair. Then its own weights."""
+    is_layer = target.is_module and not (target.is_step or names.other_kind(target.declared.title))
+    try:
+        subject, refusal = infer(target)
+    except Declined:
+        if is_layer and (own := on_own_weights(target)):
+            return own
+        raise
+    needs_own = (refusal and is_layer) or does_more_than_attention(subject)
+    if needs_own and (own := on_own_weights(target)):
+        return own
+    if refusal:
+        raise held_to_laws(subject, refusal) from refusal.__cause__
+    return subject

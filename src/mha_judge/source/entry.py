@@ -48,6 +48,10 @@ def _has_keys(parameters: set[str] | frozenset[str]) -> bool:
     return any(names.role(name) in (Role.KEYS, Weight("K")) for name in parameters)
 
 
+def _takes_tokens(parameters: frozenset[str]) -> bool:
+    return any(names.role(name) in names.INPUTS or name in ("xq", "t") for name in parameters)
+
+
 def candidates(script: Script) -> list[str]:
     """The likeliest entries: multi-head before single-head, plain before variant, outer first."""
     definitions = _Definitions(script)
@@ -83,7 +87,16 @@ class _Definitions:
         passes = [n for n in self.every if names.BACKWARD.search(n) and not names.CHECK.search(n)]
         yield [name for name in with_keys if names.MULTI_HEAD.search(name) and name not in passes]
         yield [name for name in passes if _has_keys(self.every[name].parameters)]
+        yield from self._rotations()
         yield ["Solution"] if "Solution" in self.every else []
+
+    def _rotations(self) -> Iterator[list[str]]:
+        """Those that take something to turn. A module that only makes the tables comes last."""
+        named = [name for name in self.main if names.is_rotation(name)]
+        taking = [name for name in named if _takes_tokens(self.every[name].parameters)]
+        applying = [name for name in taking if re.search("(?i)apply", name)]
+        outer = [name for name in taking if name not in reached_by_another(taking, self.uses)]
+        yield [name for name in outer if name in applying] or outer
 
     def _is_named_attention(self, name: str) -> bool:
         return bool(names.ATTENTION.search(name)) and _takes_input(self.every[name])

@@ -129,10 +129,11 @@ BACKWARD_ROLES = {
 BACKWARD = re.compile("backward|bwd|back_?prop|vjp|_grad(?:ient)?s?$", re.I)
 OTHER_KINDS = (
     r"\b(?:linear(?=( self| multi| head| multihead| causal)* at+[en])|ring|paged|additive|bahdanau"
-    r"|linformer|performer|nystrom\w*|deformable)\b"
+    r"|linformer|differential|talking|performer|nystrom\w*|deformable)\b"
 )
 FORWARD = re.compile("forward|fwd", re.I)
-ATTENTION = re.compile("at+ent|atten|attn|mh.?a|msa|sdpa|head$|multi.?head|dot.?prod", re.I)
+ATTENTION = re.compile("at+ent|(?<!fl)atten|attn|mh.?a|msa|sdpa|head$|multi.?head|dot.?prod", re.I)
+ATTENDS = "softmax|(?<!fl)atten"
 MULTI_HEAD = re.compile("mu?l?i?ti?l?.?head|mhs?a|msa", re.I)
 CHECK = re.compile("test|check|numeric|finite|verif|compar|demo|bench", re.I)
 HELPER = re.compile(
@@ -180,6 +181,10 @@ def backward_of(name: str, others: Iterable[str]) -> str | None:
         if (ATTENTION.search(stem) or not stem) and bool(MULTI_HEAD.search(stem)) == is_multi_head
     ]
     return alike[0] if len(alike) == 1 else None
+
+
+def is_rotation(title: str) -> bool:
+    return bool(re.search("(?i)(?<!p)rope|rotary", title)) and not ATTENTION.search(title)
 
 
 def other_kind(title: str) -> str:

@@ -191,6 +191,8 @@ class Cache(Variant):
 
     def examine(self, callee: Callee) -> Coverage | None:
         has_cache = callee.claimed(self) or callee.declared.mentions(self.suggested_by)
+        if callee.traits.is_rotation:  # the judge keeps the cache, and tells it the positions
+            has_cache = bool(callee.suppliers(Start) or callee.suppliers(Positions))
         if not (has_cache and callee.works):  # a cache is tested once the rest is right
             return None
         probe = usual_probe(callee)
@@ -324,7 +326,10 @@ def _passes_a_cache(suppliers: list[Supplier], attempt: Attempt, uncached: Attem
     first_result = uncached.result[0]
     taken = [supplier.carried(first_result, None, None) for supplier in suppliers]
     if len(taken) == 1:
-        return isinstance(taken[0], (tuple, list, dict)) and len(taken[0]) == 2
+        is_pair = isinstance(taken[0], (tuple, list, dict)) and len(taken[0]) == 2
+        prompt, shape = uncached.problem.calls()[0].span.stop, list(getattr(taken[0], "shape", ()))
+        is_latent = prompt in shape[:-1] and shape[-1] != prompt and taken[0] is not first_result[0]
+        return is_pair or is_latent
     return all(hasattr(array, "shape") and array is not first_result[0] for array in taken)
 
 
@@ -337,7 +342,9 @@ def _coverage(callee: Callee, protocol: Suppliers, probe: Problem) -> Coverage:
         features.append(IN_TWOS)
     if window.SlidingWindow.name in callee.coverage:  # a cache may be cut to the window too early
         features.append(LONG_PROMPT)
-    if not caches:
+    if callee.traits.is_rotation:
+        detail = Message("the judge's, with the positions given")
+    elif not caches:
         from_start = Message("kept inside, from a starting position")
         detail = from_start if callee.suppliers(Start) else Message("kept inside")
     elif isinstance(protocol[caches[0]], Filled):

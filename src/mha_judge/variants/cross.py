@@ -66,6 +66,11 @@ class CrossAttention(Variant):
             [*features, MORE_KEYS, FEWER_KEYS], Message("more and fewer keys than queries")
         )
 
+    def allows(self, callee: Callee, problem: Problem) -> bool:
+        hides_other_keys = not problem.is_self_attention and problem.visible() is not None
+        can_be_judged = not (hides_other_keys and callee.traits.has_unset_weights)
+        return can_be_judged and super().allows(callee, problem)
+
 
 def has_separate_keys(callee: Callee) -> bool:
     return callee.traits.token_inputs > 1 and not callee.has_positions

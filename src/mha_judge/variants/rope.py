@@ -8,6 +8,7 @@ the rotation is measured: with two tokens, one weight tells the angle between tw
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from re import search
@@ -38,6 +39,7 @@ BASE_NAME = f"{ROPE}?(?:emb)?(?:theta|base)(?:freq)?"
 SWITCH_NAME = f"(?:use|apply|with|enable){ROPE}.*"
 PART_NAME = f"(?:freqs?|{ROPE}|pos)?(cos|sin)(?:cached?|table|emb)?"
 TABLE_NAME = f"(?:freqs?|angles?|cossin|sincos|position(?:al)?emb|posemb|poscis|{ROPE}).*"
+SETTLED_TABLE = f"{PART_NAME}|.*(?:cis|complex)|positionembeddings"
 MAY_SWITCH = "(?!.*(?:theta|base)).*(?:rope|rotary|pos).*"
 NAMES_IT = "(?<!p)rope|rotary"
 SCALED = "yarn|ntk|rope.?scal|scal(?:e|ing).?factor|interpolat"
@@ -84,11 +86,11 @@ class Rope(Even):
 
     def rates(self, d_k: int) -> Array:
         """The angle for each position, of each pair."""
-        width = int(d_k * self.share)
+        width = round(d_k * self.share)
         return np.array(self.own_rates or self.base ** -(np.arange(0, width, 2) / width))
 
     def pairs(self, d_k: int) -> tuple[Array, Array]:
-        pair = np.arange(int(d_k * self.share) // 2)
+        pair = np.arange(round(d_k * self.share) // 2)
         return (pair, pair + len(pair)) if self.in_halves else (2 * pair, 2 * pair + 1)
 
     def turned(self, M: Array, positions: Array | None = None) -> Array:  # (h, T, d_k)
@@ -182,7 +184,9 @@ def _stacked(angles: Array) -> Array:
     return np.stack(_cos_and_sin(angles), axis=-1)
 
 
-def _tables(parameter: Parameter, declared: Declared, required: bool) -> list[Table]:
+def tables(
+    parameter: Parameter, declared: Declared, required: bool, shares: Sequence[float] = SHARES
+) -> list[Table]:
     kinds: list[Any] = [_cos_and_sin, _complex, _angles, _stacked]
     if parameter.is_named(PART_NAME):
         kinds = [np.cos if "cos" in parameter.name.lower() else np.sin]
@@ -190,7 +194,7 @@ def _tables(parameter: Parameter, declared: Declared, required: bool) -> list[Ta
         kinds = [_complex, _cos_and_sin, _stacked]
     own = [kind for name, kind in declared.classes.items() if search(ROPE, name.lower())]
     objects = [Table(kind, "", "", 1.0, required) for kind in own if kinds[1:]]
-    forms = product(SHARES, ["Tw", "1Tw", "11Tw", "1T1w"], ["pair", "halves", "adjacent"], kinds)
+    forms = product(shares, ["Tw", "1Tw", "11Tw", "1T1w"], ["pair", "halves", "adjacent"], kinds)
     arrays = [
         Table(kind, columns, axes, share, required)
         for share, axes, columns, kind in forms
@@ -229,8 +233,8 @@ class RotaryPositions(Variant):
         )
         if not is_table or parameter.site is Site.SETTING:
             return []
-        needed = _tables(parameter, declared, required=True)  # even where its default is None
-        optional = [] if parameter.required else _tables(parameter, declared, required=False)[:1]
+        needed = tables(parameter, declared, required=True)  # even where its default is None
+        optional = [] if parameter.required else tables(parameter, declared, required=False)[:1]
         return [*optional, *needed]
 
     def gives_positions(self, callee: Callee) -> bool:
@@ -240,11 +244,11 @@ class RotaryPositions(Variant):
         if UNTURNED not in callee.always or callee.traits.has_unset_weights:
             return None
         callee.assume(Even, replace(EVEN, share=UNTURNED.share))
-        tables = callee.suppliers(Table)
-        needs_tables = any(table.required for table in tables.values())
+        given = callee.suppliers(Table)
+        needs_tables = any(table.required for table in given.values())
         built_in = None if needs_tables else _measured(callee, ())
         if built_in:
-            callee.adopt(dict.fromkeys(tables, Fixed(OMITTED)))
+            callee.adopt(dict.fromkeys(given, Fixed(OMITTED)))
         rope = built_in or _when_asked(callee, needs_tables)
         if not rope:
             callee.assume(Even)
@@ -259,18 +263,26 @@ class RotaryPositions(Variant):
 
 def _when_asked(callee: Callee, needs_tables: bool) -> Rope | None:
     """The rotation that it makes, or should make, once it is given tables, a switch or a base."""
-    if tables := callee.suppliers(Table):
-        return _with_tables(callee, list(tables), needs_tables)
+    if given := callee.suppliers(Table):
+        return _with_tables(callee, list(given), needs_tables)
     if callee.suppliers(Switch):
         return _measured(callee, (TURNED,)) or TURNED
-    if not callee.works:
+    if not (callee.works or callee.traits.is_rotation):
         return None
-    may_be_off = any(p.is_named(MAY_SWITCH) and not p.required for p in callee.suppliers())
-    if not may_be_off and (_stated_bases(callee) or _is_declared_on(callee)):
+    if should_turn(callee):
         return TURNED
     if callee.declared.mentions(NAMES_IT):
         callee.cannot_test(RotaryPositions.name, Message("its answer does not depend on positions"))
     return None
+
+
+def should_turn(callee: Callee) -> bool:
+    """Whether a rotation is declared and on."""
+    may_be_off = any(p.is_named(MAY_SWITCH) and not p.required for p in callee.suppliers())
+    is_switched_on = bool(callee.suppliers(Switch)) or callee.traits.is_rotation
+    return is_switched_on or (
+        not may_be_off and bool(_stated_bases(callee) or _is_declared_on(callee))
+    )
 
 
 def _is_declared_on(callee: Callee) -> bool:
@@ -286,9 +298,9 @@ def _is_declared_on(callee: Callee) -> bool:
 def _with_tables(callee: Callee, parameters: list[Parameter], required: bool) -> Rope | None:
     """The rotation, with the way of giving it adopted: a right way, or else the likeliest."""
     running: list[tuple[Suppliers, Table]] = []
-    for tables in zip(*(_tables(p, callee.declared, required) for p in parameters)):
-        suppliers: Suppliers = dict(zip(parameters, tables))
-        table = tables[0]
+    for chosen in zip(*(tables(p, callee.declared, required) for p in parameters)):
+        suppliers: Suppliers = dict(zip(parameters, chosen))
+        table = chosen[0]
         attempt = callee.attempt(callee.probe.adding(table.rope), suppliers)
         if attempt.output is None:
             continue

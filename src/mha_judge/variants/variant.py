@@ -85,6 +85,7 @@ class Traits(NamedTuple):
     is_projected: bool  # it is given Q, K and V
     is_told_length: bool
     is_function: bool
+    is_rotation: bool  # it only turns Q and K, and the judge does the rest
     is_module: bool
     is_built: bool  # already, so its sizes are fixed
     owns_weights: bool

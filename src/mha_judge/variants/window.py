@@ -9,7 +9,7 @@ import numpy as np
 
 from ..attention.mistakes import Mistake, Section
 from ..attention.problem import Array, Feature, Problem, setting
-from ..attention.recipes import transparent
+from ..attention.recipes import random_problem, transparent
 from ..messages import Message
 from .causal import ALWAYS, Causal
 from .parameters import (
@@ -72,12 +72,15 @@ class SlidingWindow(Variant):
         return [Size(size, parameter.default is None) for size in sizes]
 
     def gives_positions(self, callee: Callee) -> bool:
-        return callee.declared.mentions(self.suggested_by) and not callee.traits.has_unset_weights
+        can_be_tested = callee.works or not callee.traits.has_unset_weights
+        return callee.declared.mentions(self.suggested_by) and can_be_tested
 
     def examine(self, callee: Callee) -> Coverage | None:
         if not self.gives_positions(callee):
             return None
-        return _given(callee) if callee.suppliers(Size) else _built_in(callee)
+        if callee.suppliers(Size):
+            return _given(callee)
+        return None if callee.traits.has_unset_weights else _built_in(callee)
 
 
 def _given(callee: Callee) -> Coverage | None:
@@ -116,6 +119,8 @@ def _names_another_pattern(declared: Declared) -> bool:
 
 def _uniform(callee: Callee, T: int) -> Problem:
     """A problem with equal scores: column 0 of a row is the mean position of the keys it sees."""
+    if callee.traits.has_unset_weights:  # they would not be equal, and any tokens will do
+        return random_problem(T, 6, 2).adding(*callee.probe.features)
     X = np.zeros((T, 2))
     X[:, 0] = np.arange(T)
     return transparent(X, h=1).adding(*callee.probe.features)

@@ -18,7 +18,8 @@ from ... import kit
 from ...attention.answer import model_key, suits_reference
 from ...attention.problem import Problem
 from ...attention.recipes import Recipe
-from ...calling.form import Form
+from ...calling.form import NO_REFERENCE, Form
+from ...messages import UsageError
 from ...run.outcome import Outcome, Verdict
 from ...run.supervisor import Runner
 from ...run.verdicts import grade
@@ -94,6 +95,8 @@ class Contender:
         return self.runner.form
 
     def enters(self, cell: Cell) -> bool:
+        if self.form.is_on_own_weights:
+            raise UsageError(NO_REFERENCE)
         if self.fault or cell in self.over_limit or (self.form.longest or cell.T) < cell.T:
             return False
         if self.name == REFERENCE and not _small(cell):

@@ -1,0 +1,130 @@
+"""What a core may make of positions: hide the future, turn Q and K, or add a bias by distance."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..attention.problem import Array
+from ..calling.properties import Found, fault, held, unknown
+from ..messages import Message
+from ..variants import mask
+from .runs import dependence
+from .structure import SEEN, Core
+
+CLOSE = 1e-4  # of a score; tables in float32 stay within it
+ALIBI = "alibi|slope"
+NAMES_A_BIAS = "rel(?:ative)?_?(?:pos|bias|att)|pos(?:ition)?_?bias|distance|decay|kerple"
+SHARP = 30  # times the tokens, for scores of some hundreds
+
+
+def _relative_scores(weights: Array) -> Array:
+    """(heads, queries, keys): each score less that of the query's own token. NaN where hidden."""
+    with np.errstate(all="ignore"):
+        scores = np.log(np.where(weights > SEEN, weights, np.nan))
+    return scores - np.diagonal(scores, axis1=1, axis2=2)[:, :, None]
+
+
+def _largest(array: Array) -> float:
+    return float(np.abs(np.nan_to_num(array)).max(initial=0.0))
+
+
+# ---- A rotation
+
+
+def broken_rotation(core: Core) -> Found | None:
+    """With all tokens equal, the weights must depend on i - j alone, and V on nothing.
+
+    It gives `held` for a sound rotation, and None if positions change nothing.
+    """
+    problem = core.runs.problem
+    run = core.runs.record(problem.but(X=np.tile(problem.X[0], (core.T, 1))))
+    if run.output is None:
+        return None
+    for weighting in core.weightings:
+        V = weighting.numbers(run)[1][:, weighting.keys[0] >= 0]
+        if (gap := _largest(V - V[:, :1])) > CLOSE * _largest(V):
+            seen = Message("with all tokens equal, their values differ by {gap:.3g}", gap=gap)
+            return fault(seen, "scores", Message("turn Q and K, and leave V as it is."))
+    scores = _relative_scores(core.weights(run))
+    drift = np.nan_to_num(scores[:, 1:, 1:] - scores[:, :-1, :-1])
+    if _largest(drift) > CLOSE * max(_largest(scores), 1):
+        head, i, j = np.unravel_index(np.abs(drift).argmax(), drift.shape)
+        seen = Message(
+            "with all tokens equal, query {i} scores key {j} at {first:.4g}, and one place on the "
+            "same pair scores {second:.4g}; a score should depend on their distance alone"
+        )
+        numbers = {"first": scores[head, i, j], "second": scores[head, i + 1, j + 1]}
+        cause = Message("Q and K must turn alike, pair by pair, each by its own token's position.")
+        return fault(seen.filled(i=int(i), j=int(j), **numbers), "scores", cause)
+    turns = _largest(scores - _relative_scores(core.weights(core.level))) > 10 * CLOSE
+    return held(Message("a score depends on positions only by their distance")) if turns else None
+
+
+# ---- A bias
+
+
+def has_bias(core: Core) -> bool:
+    return _largest(_relative_scores(core.weights(core.level))) > CLOSE
+
+
+def broken_bias(core: Core, takes_a_mask: bool) -> Found | None:
+    """A bias that is not learned must fall in a line with distance, unless it has another name."""
+    if not has_bias(core):
+        return None
+    adding = [op for op in core.between if op.name in ("add", "sub") and len(op.inputs) > 1]
+    adding = [op for op in adding if not all(value.is_data for value in op.inputs)]
+    bias = _relative_scores(core.weights(core.level))
+    distance = np.subtract.outer(np.arange(core.T), np.arange(core.T))
+    if takes_a_mask:  # its caller may always hide the future
+        bias = np.where(distance >= 0, bias, np.nan)
+    slopes = -bias[:, -1, -2, None, None]
+    if _largest(bias + slopes * np.abs(distance)) < 10 * CLOSE and (slopes >= 0).all():
+        return held(Message("it falls in a line with distance"))
+    if any(value.is_learned for op in core.between for value in op.inputs):
+        return held(Message("it is learned"))
+    declared = core.runs.prober.target.declared
+    if declared.mentions(NAMES_A_BIAS) and not declared.mentions(ALIBI):
+        return unknown(Message("the judge does not know its formula"))
+    worst = int(np.nan_to_num(bias).max(axis=(1, 2)).argmax())
+    seen = Message("in head {head}, the last query's scores get the bias {row}", head=worst)
+    cause = Message("a bias by position must fall in a line with the distance to the key.")
+    at = core.runs.excerpt(adding[0] if len({op.line for op in adding}) == 1 else None)
+    return fault(seen.filled(row=(bias[worst, -1].round(3) + 0.0).tolist()), "scores", cause, at)
+
+
+# ---- Hidden keys
+
+
+def wrongly_seen(core: Core, may_see: Array, must_see: Array) -> Found | None:
+    wrong = (core.visible & ~may_see) | (must_see & ~core.visible)
+    if not wrong.any():
+        return None
+    token = int(wrong.any(axis=1).argmax())
+    saw, should = (np.flatnonzero(keys[token]).tolist() for keys in (core.visible, may_see))
+    seen = Message("token {token} sees the keys {saw}, and should see {should}")
+    return fault(seen.filled(token=token, saw=saw, should=should), "scores")
+
+
+def leaks_the_future(core: Core) -> Found | None:
+    """With large scores, a later token must still change nothing."""
+    for sign in (1, -1):
+        sharp = core.runs.problem.but(X=sign * SHARP * core.runs.problem.X)
+        first, second = (core.runs.record(p).output for p in (sharp, sharp.negating(-1)))
+        if first is None or second is None or dependence(first, [second])[:-1].any():
+            seen = Message("with large scores, earlier rows change when the last token is negated")
+            return _at_the_leak(core, seen)
+    return None
+
+
+def _at_the_leak(core: Core, seen: Message) -> Found:
+    base = core.runs.record(keeps_all=True)
+    places = [core.base.operations.index(operation) for operation in core.between]
+    was_hidden = False
+    for operation in (base.operations[place] for place in places):
+        numbers = operation.outputs[0].numbers
+        is_hidden = numbers is not None and numbers.min() < mask.HIDDEN
+        if was_hidden and not is_hidden and operation.name in ("tanh", "clamp"):
+            cause = Message("this makes the hidden scores finite again; hide them after it.")
+            return fault(seen, "scores", cause, core.runs.excerpt(operation))
+        was_hidden = is_hidden
+    return fault(seen, "scores", Message("set the hidden scores to -inf before the softmax."))

@@ -1,0 +1,142 @@
+"""Recorded calls of one layer, and the way back from a value to where it was made."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..arrays import TORCH
+from ..arrays.operations import PRODUCTS, Change, Operation, Product, Recording, Value
+from ..arrays.slots import weight_slots
+from ..attention.problem import Array, Problem
+from ..calling.call import Ready
+from ..calling.convention import Convention
+from ..inference.prober import Prober
+from ..source.names import INPUTS, Weight
+from ..source.text import Excerpt
+
+# Operations that only move, copy or convert numbers.
+MOVES = frozenset(
+    [
+        "view",
+        "unsafe_view",
+        "reshape",
+        "reshape_alias",
+        "t",
+        "transpose",
+        "permute",
+        "expand",
+        "clone",
+        "contiguous",
+        "squeeze",
+        "unsqueeze",
+        "slice",
+        "select",
+        "split",
+        "split_with_sizes",
+        "unbind",
+        "alias",
+        "detach",
+        "to_copy",
+        "copy",
+        "repeat",
+        "as_strided",
+    ]
+)
+CHANGED = 1e-6  # of an array's largest number; a softmax in float32 stays below this
+
+
+class Run(NamedTuple):
+    output: Array | None
+    operations: list[Operation]
+    products: list[Product]
+    weights: dict[str, tuple[int, ...]]  # the shape of each that the layer owns
+
+
+class Runs:
+    def __init__(self, prober: Prober, convention: Convention, problem: Problem) -> None:
+        self.prober, self.convention = prober, convention
+        self.problem = prober.fitted(convention, problem)
+
+    def record(
+        self,
+        problem: Problem | None = None,
+        changes: Mapping[int, Change] | None = None,
+        keeps_all: bool = False,
+        seed: int = 0,
+    ) -> Run:
+        recording, shapes = Recording(changes or {}, keeps_all), {}
+        supplies = self.convention.supplies
+
+        def drive(ready: Ready) -> Any:
+            tensors = {p: value for p, value in ready.arguments.items() if TORCH.owns(value)}
+            inputs = {p.name: value for p, value in tensors.items() if supplies[p] in INPUTS}
+            given = {p.name: v for p, v in tensors.items() if isinstance(supplies[p], Weight)}
+            own = {
+                s.path: s.value for s in weight_slots(ready.built) if TORCH.is_parameter(s.value)
+            }
+            shapes.update({name: tuple(weight.shape) for name, weight in own.items()})
+            with recording.of(inputs, {**given, **own}):
+                return ready.run()
+
+        tried = self.prober.attempt(self.convention, problem or self.problem, None, seed, drive)
+        return Run(tried.output, recording.operations, recording.products, shapes)
+
+    def with_each_token_changed(self, keeps_all: bool = False) -> list[Run]:
+        runs = []
+        for token in range(self.problem.T):
+            X = self.problem.X.copy()
+            X[token] = 0.9 * np.roll(X[token], 1) + 0.1  # a norm would undo a mere factor
+            runs.append(self.record(self.problem.but(X=X), keeps_all=keeps_all))
+        return runs
+
+    def excerpt(self, operation: Operation | None) -> Excerpt | None:
+        return self.prober.target.excerpt_at(operation.line) if operation else None
+
+
+def dependence(base: Array, changed: Sequence[Array]) -> Array:
+    """For each number, a bit for each of the changed runs in which it differs."""
+    least = CHANGED * np.abs(base[np.isfinite(base)]).max(initial=0.0)
+    with np.errstate(invalid="ignore"):
+        return np.sum([(np.abs(other - base) > least) << t for t, other in enumerate(changed)], 0)
+
+
+def dependence_of(value: Value, base: Run, changed: Sequence[Run]) -> Array | None:
+    """The same for any value of a run that kept them all."""
+    if not value.maker or value not in value.maker.outputs or value.numbers is None:
+        return None
+    place, index = base.operations.index(value.maker), value.maker.outputs.index(value)
+    others = [run.operations[place].outputs[index].numbers for run in changed]
+    return dependence(value.numbers, [other for other in others if other is not None])
+
+
+def sole(bits: Array) -> Array:
+    """The one bit that each has; -1 for none, and -2 for several."""
+    is_one = (bits & (bits - 1) == 0) & (bits > 0)
+    return np.where(is_one, np.log2(np.maximum(bits, 1)).astype(int), np.where(bits, -2, -1))
+
+
+def way_back(value: Value, until: Callable[[Operation], bool]) -> Iterator[Operation]:
+    """The operations that made a value, latest first, along the first input from the tokens."""
+    while (operation := value.maker) and not until(operation):
+        yield operation
+        data = [given for given in operation.inputs if given.is_data]
+        if not data:
+            return
+        value = data[-1] if operation.name == "copy" else data[0]
+
+
+def is_product(operation: Operation) -> bool:
+    return operation.name in PRODUCTS
+
+
+def ancestors(value: Value) -> set[Operation]:
+    found: set[Operation] = set()
+    waiting = [value]
+    while waiting:
+        if (operation := waiting.pop().maker) and operation not in found:
+            found.add(operation)
+            waiting += operation.inputs
+    return found

@@ -1,0 +1,237 @@
+"""The scale: log P must have the slope 1/√(the query's width) in the products.
+
+Part of it may be folded into Q or K, so constant factors are followed back to the layer or the norm
+that made them.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from math import isclose, prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..arrays import TORCH
+from ..arrays.operations import Operation, Value
+from ..calling.properties import Found, fault, unknown
+from ..messages import Message
+from ..source.text import Excerpt
+from ..variants.parameters import DEFAULT, Fixed
+from .runs import MOVES, ancestors, is_product, way_back
+from .structure import Core, Scores
+
+CLOSE = 4e-3  # the widths 128 and 130 differ by twice this
+SCALE_NAME = "(?i)scal|temp|multiplier|tau$|sqrt|denom|norm_?factor|coef"
+NOT_OF_SCORES = "(?i)rope|rotary|layer_?scale|emb|init|resid"
+
+
+class Slope(NamedTuple):
+    scores: Scores
+    heads: frozenset[int]  # those whose weights it moves
+    values: list[float]  # one for each row; NaN where a row is no softmax of the products
+
+
+def wrong_scale(core: Core) -> Found | None:
+    """A fault, or an unknown where the scale is its author's choice. None if it is right."""
+    slopes = [slope for scores in core.scores if (slope := _slope(core, scores)).heads]
+    is_learned = any(map(_is_learned_factor, core.between))
+    softmaxes = [operation for operation in core.between if "softmax" in operation.name]
+    for slope in slopes:
+        value = float(np.median(slope.values))
+        is_even = np.allclose(slope.values, value, rtol=0.05)
+        if not (is_even or is_learned) or len(softmaxes) > len(core.weightings) * len(slopes):
+            seen = Message("its weights are no softmax of its scores")
+            return fault(seen, "softmax", at=core.runs.excerpt(_second(softmaxes, core)))
+        parts = [other.scores for other in slopes if other.heads & slope.heads]
+        if found := _compared(core, slope.scores, value, parts, is_learned):
+            return found
+    return None if slopes else fault(Message("its weights do not follow its scores"), "softmax")
+
+
+def _second(softmaxes: list[Operation], core: Core) -> Operation | None:
+    return softmaxes[1] if len(softmaxes) == 2 * len(core.weightings) else None
+
+
+def _slope(core: Core, scores: Scores) -> Slope:
+    before, after = core.weights(core.level), core.weights(core.with_scores(core.nudges, scores))
+    heads, values = set(), []
+    for head, query in np.ndindex(before.shape[:2]):
+        is_seen = before[head, query] > 1e-9
+        if is_seen.sum() < 2 or np.allclose(before[head], after[head], rtol=1e-7, atol=0):
+            continue
+        with np.errstate(all="ignore"):
+            rise = np.log(after[head, query, is_seen] / before[head, query, is_seen])
+        rise, run = rise - rise.mean(), core.nudges[query, is_seen]
+        run = run - run.mean()
+        value = rise @ run / (run @ run)
+        fits = np.abs(rise - value * run).max() <= 0.05 * np.abs(rise).max()
+        heads.add(head)
+        values.append(value if fits else np.nan)
+    return Slope(scores, frozenset(heads), values)
+
+
+def _compared(
+    core: Core, scores: Scores, slope: float, parts: list[Scores], is_learned: bool
+) -> Found | None:
+    folded = [
+        op for operand in scores.operands(core.base) for op in _after_its_layer(core, operand)
+    ]
+    scale = slope * prod(map(_factor, folded))
+    widths = [_query_width(core, part) for part in parts]
+    width = sum(width or 0 for width in widths)
+    if width and isclose(scale, width**-0.5, rel_tol=CLOSE):
+        return None
+    if is_learned or any(map(_is_learned_factor, folded)):
+        return unknown(Message("it is learned"))
+    if None in widths or _is_cosine(core, scores) or _is_chosen(core, scale):
+        return unknown(Message("it is {scale:.4g}, which may be its author's choice", scale=scale))
+    seen = Message(
+        "its scores are scaled by {scale:.4g}; queries of width {width} need "
+        "1/√{width} = {want:.4g}"
+    )
+    seen = seen.filled(scale=scale, width=width, want=width**-0.5)
+    product = core.base.products[scores.place].operation
+    return fault(seen, "scores", at=_place(core, product, [*folded, *core.between]))
+
+
+# ---- Factors in Q and K
+
+
+def _after_its_layer(core: Core, value: Value) -> Iterator[Operation]:
+    """The operations on Q or K since its layer or norm. An absorbed weight is no such layer."""
+    passes_a_product = _is_absorbed(core)
+    for operation in way_back(value, until=_is_norm):
+        if is_product(operation) and not passes_a_product:
+            return
+        passes_a_product &= not is_product(operation)
+        yield operation
+
+
+def _is_norm(operation: Operation) -> bool:
+    """Whether it is a norm, or multiplies data by data, as the last step of one does."""
+    count = sum(value.is_data for value in operation.inputs)
+    return "norm" in operation.name or (operation.name in ("mul", "div") and count > 1)
+
+
+def _factor(operation: Operation) -> float:
+    if not operation.scalar:
+        return 1.0
+    return 1 / abs(operation.scalar) if operation.name == "div" else abs(operation.scalar)
+
+
+def _is_learned_factor(operation: Operation) -> bool:
+    """Whether it multiplies by weights that, unlike a norm's gains, are the same along a vector."""
+    learned = (value for value in operation.inputs if value.is_learned)
+    return operation.name in ("mul", "div") and any(v.shape[-1:] in ((), (1,)) for v in learned)
+
+
+def _is_cosine(core: Core, scores: Scores) -> bool:
+    """Whether its queries are made of unit length, after which any temperature is usual."""
+    queries, _ = scores.operands(core.base)
+    norm = next((op for op in way_back(queries, until=is_product) if _is_norm(op)), None)
+    divisors = norm.inputs[1:] if norm else []
+    steps = {op.name for value in divisors for op in way_back(value, until=is_product)}
+    return "linalg_vector_norm" in steps or ("sum" in steps and "mean" not in steps)
+
+
+# ---- The width
+
+
+def _origin(value: Value) -> Operation | None:
+    steps = way_back(value, until=lambda _: False)
+    return next((op for op in steps if op.name not in (*MOVES, "cat") and not op.scalar), None)
+
+
+def _is_absorbed(core: Core, scores: Scores | None = None) -> bool:
+    """Whether its keys are a latent from which it also makes the values."""
+    of_values = ancestors(core.weightings[0].operands(core.base)[1])
+    keys = [part.operands(core.base)[1] for part in ([scores] if scores else core.scores)]
+    origins = [origin for origin in map(_origin, keys) if origin in of_values]
+    # One layer may make K and V side by side. Then neither is the whole of its output.
+    return any(_is_used_whole(core, origin, keys) for origin in origins if origin)
+
+
+def _is_used_whole(core: Core, origin: Operation, keys: list[Value]) -> bool:
+    key_numbers = np.concatenate([np.ravel(np.asarray(value.numbers)) for value in keys])
+    _, V = core.weightings[0].numbers(core.base)
+    if np.isin(V, key_numbers).all():
+        return True
+    last_layer = next(
+        filter(is_product, way_back(core.weightings[0].operands(core.base)[1], lambda _: False)),
+        None,
+    )
+    given = [p.left.numbers for p in core.base.products if p.operation is last_layer]
+    return last_layer is not origin and any(
+        np.isin(M, key_numbers).all() for M in given if M is not None
+    )
+
+
+def _query_width(core: Core, scores: Scores) -> int | None:
+    """The width of a query, before any weight was absorbed into it. None if that is unknown."""
+    queries, _ = scores.operands(core.base)
+    width = queries.shape[-1 if scores.queries_are_left else -2]
+    if not _is_absorbed(core, scores):
+        return width
+    last = next(filter(is_product, way_back(queries, until=_is_norm)), None)
+    weight = (
+        next((value for value in last.inputs[-2:] if not value.is_data), None) if last else None
+    )
+    if not (last and weight):
+        return None
+    inner, outer = weight.shape[-2:] if weight is last.inputs[-1] else weight.shape[:-3:-1]
+    made = [op for op in ancestors(weight) if is_product(op)]
+    if made:  # it multiplied the two weights first
+        latent = core.weightings[0].numbers(core.base)[1].shape[-1]
+        return made[0].inputs[-1].shape[-2] + max(width - latent, 0)
+    is_for_each_head = len(last.inputs[-1].shape) == 3 or len(core.weightings) > 1
+    return width - outer + inner if is_for_each_head and outer <= width else None
+
+
+# ---- A scale that its author chose
+
+
+def _is_chosen(core: Core, scale: float) -> bool:
+    """Whether a parameter or a setting gives it; or it is 1 beside a learned bias, as in T5."""
+    has_bias = any(op.name == "add" and any(v.is_learned for v in op.inputs) for op in core.between)
+    if has_bias and isclose(scale, 1, rel_tol=CLOSE):
+        return True
+    for name, value in _settings(core):
+        is_number = isinstance(value, (int, float)) and not isinstance(value, bool) and value > 0
+        if is_number and name == "mscale_all_dim":  # YaRN's correction for a longer context
+            return True
+        if is_number and re.search(SCALE_NAME, name) and not re.search(NOT_OF_SCORES, name):
+            meanings = value, 1 / value, value**-0.5, value**0.5
+            is_a_factor = value != 1 and not core.runs.convention.origin.is_built
+            if is_a_factor or any(isclose(scale, each, rel_tol=CLOSE) for each in meanings):
+                return True
+    return False
+
+
+def _settings(core: Core) -> Iterator[tuple[str, Any]]:
+    convention = core.runs.convention
+    for parameter, supply in convention.supplies.items():
+        if isinstance(supply, Fixed):
+            yield parameter.name, parameter.default if supply is DEFAULT else supply.constant
+    for part in TORCH.parts(core.runs.prober.target.sample) if convention.origin.is_built else []:
+        for name, value in getattr(getattr(part, "config", None), "__dict__", {}).items():
+            yield from value.items() if isinstance(value, dict) else [(name, value)]
+
+
+# ---- The line
+
+
+def _place(core: Core, product: Operation, operations: list[Operation]) -> Excerpt | None:
+    """The line that scales, or the one that set its factor. That of the product, if none scales."""
+    target = core.runs.prober.target
+    scaling = [op for op in operations if op.scalar not in (None, 1.0) and op.line]
+    lines = list(dict.fromkeys(op.line for op in scaling)) or [product.line]
+    if len(lines) > 1:  # a cap has factors of its own, and either of two scales may be too many
+        return None
+    excerpt = target.excerpt_at(lines[0])
+    variables = re.findall(r"\b\w+\b(?!\s*[(=])", excerpt.code.partition("=")[2]) if excerpt else []
+    for name in filter(re.compile(SCALE_NAME).search, variables):
+        stores = target.stores(name, lambda _: True)
+        return target.excerpt_of(stores[0]) if len(stores) == 1 else None
+    return excerpt

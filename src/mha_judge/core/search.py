@@ -1,0 +1,291 @@
+"""Finding a way to call a layer on its own weights. The layer is then its own reference.
+
+Its answer under a mask, or in steps with a cache, must be that of a plain call in which the judge
+hides the same keys from its weights. So the variants can examine it as they do any other.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice, product
+
+import numpy as np
+
+from ..arrays import TORCH
+from ..attention.problem import Array, Feature, Problem
+from ..attention.recipes import ORDINARY, random_problem
+from ..calling.convention import Convention, Origin
+from ..calling.form import ROOMY, Form
+from ..calling.layouts import BATCH_FIRST, BY_HEAD, SEQUENCE_FIRST, SINGLE
+from ..calling.properties import Found
+from ..calling.supplies import Supplies
+from ..calling.wiring import OWN_WEIGHTS
+from ..inference import candidates, search
+from ..inference.prober import Prober, Tried
+from ..inference.signature import Signature, choices_for, combinations, guessed
+from ..inference.subject import Subject
+from ..inference.target import Target
+from ..source.names import Role
+from ..source.text import Declined
+from ..variants import causal, cross, groups, rope
+from ..variants.parameters import Parameter, Site, Supplier
+from . import positions, scale, soundness
+from .runs import MOVES, Runs, way_back
+from .structure import Core, NoCore
+
+MOST_ATTEMPTS, MOST_CORES = 400, 12  # an attempt takes some 5 ms, and a core 30 attempts
+LONGEST = 8  # tokens for which the judge hides keys itself: it needs two runs for each
+# Plain attention needs none of these on its tokens.
+EXTRA_WORK = frozenset(
+    [
+        "tanh",
+        "sigmoid",
+        "relu",
+        "gelu",
+        "silu",
+        "rsqrt",
+        "native_layer_norm",
+        "fused_rms_norm",
+        "native_group_norm",
+        "native_batch_norm",
+        "linalg_vector_norm",
+        "var",
+        "std",
+        "mean",
+    ]
+)
+
+
+def does_more_than_attention(subject: Subject) -> bool:
+    """Whether code that is not right by the reference runs a norm, a cap or a residual."""
+    if subject.convention.library is not TORCH or subject.target.is_step:
+        return False
+    sharp = subject.probe.but(X=10 * subject.probe.X)  # small scores would hide a soft cap
+    if subject.works and subject.attempt(sharp).right:
+        return False
+    if subject.declared.mentions("^(?!use_|with_).*alibi") and not subject.works:
+        return True
+    for operation in Runs(subject.prober, subject.convention, subject.probe).record().operations:
+        data = [value for value in operation.inputs if value.is_data]
+        is_input = [all(op.name in MOVES for op in way_back(v, lambda _: False)) for v in data]
+        is_residual = operation.name == "add" and sorted(is_input) == [False, True]
+        if is_residual or (data and operation.name in EXTRA_WORK):
+            return True
+    return False
+
+
+class OnOwnWeights(Subject):
+    """A subject with a core. `broken` is a fault that keeps the rest from being tested."""
+
+    def __init__(self, signature: Signature, examined: Examined) -> None:
+        runs = examined.core.runs
+        self.examined, self.core, self.broken = examined, examined.core, examined.broken
+        prober = replace(runs.prober, reference=Reference(examined.core).answer)
+        tried = Tried(runs.problem, convention=runs.convention)
+        super().__init__(prober, signature, search.Found(tried, None if self.broken else ()))
+        self.probe = runs.problem
+        if self.works and not np.triu(self.core.visible, 1).any():
+            self.probe = self.probe.adding(causal.ALWAYS)
+
+    @property
+    def has_positions(self) -> bool:
+        has_bias = self.works and positions.has_bias(self.core)
+        return has_bias or super().has_positions
+
+
+@dataclass
+class Examined:
+    """A core, with what decides among the ways to call its layer."""
+
+    core: Core
+
+    @cached_property
+    def broken(self) -> Found | None:
+        return soundness.broken_structure(self.core) or soundness.tokens_are_mixed(self.core)
+
+    @cached_property
+    def scale(self) -> Found | None:
+        return scale.wrong_scale(self.core)
+
+    @cached_property
+    def rotation(self) -> Found | None:
+        is_named = self.core.runs.prober.target.declared.mentions(rope.RotaryPositions.suggested_by)
+        return positions.broken_rotation(self.core) if is_named else None
+
+    @property
+    def rank(self) -> tuple[bool, ...]:
+        """Greater is better, and all True leaves nothing to look for."""
+        if self.broken:
+            return (False,)
+        has_tables = any(
+            isinstance(s, rope.Table) for s in self.core.runs.convention.supplies.values()
+        )
+        turns = bool(self.rotation and self.rotation.counts == "held")
+        is_scaled = not (self.scale and self.scale.counts == "fault")
+        return True, turns or not has_tables, is_scaled
+
+
+def on_own_weights(target: Target) -> OnOwnWeights | None:
+    """The layer with the way of calling that suits it best. None if no core was found in any."""
+    try:
+        signature = choices_for(target)
+        best = _best(Prober(target).unjudged(), signature)
+    except Declined:
+        return None
+    if not best:
+        return None
+    # A guess of the judge's may be what is wrong.
+    unknown = guessed(signature)
+    is_sure = not unknown or (best.broken and all(p.site is not Site.CALL for p in unknown))
+    return OnOwnWeights(signature, best) if all(best.rank) or is_sure else None
+
+
+def _best(prober: Prober, signature: Signature) -> Examined | None:
+    best: Examined | None = None
+    for convention in islice(_running(prober, signature), MOST_CORES):
+        try:
+            examined = Examined(Core(Runs(prober, convention, ORDINARY)))
+            if not best or examined.rank > best.rank:
+                best = examined
+        except NoCore:
+            continue
+        if all(best.rank) or (best.rank[:2] == (True, True) and not _has_choices(signature)):
+            break
+    return best
+
+
+def _has_choices(signature: Signature) -> bool:
+    """Whether another size for some parameter might mend the scale."""
+    return any(len(c.supplies) > 1 and not c.variant for c in signature.values())
+
+
+def _running(prober: Prober, signature: Signature) -> Iterator[Convention]:
+    """The conventions that give numbers: first those in which the tokens meet."""
+    apart, outputs = [], set()
+    for tried in islice(_attempts(prober, signature), MOST_ATTEMPTS):
+        if tried.output is None or not np.isfinite(tried.output).all():
+            continue
+        if (numbers := tried.output.round(4).tobytes()) in outputs:
+            continue
+        outputs.add(numbers)
+        changed = prober.attempt(tried.convention, tried.problem.negating(2))
+        if tried.differs_from(changed, np.arange(tried.problem.T) != 2):
+            yield tried.convention
+        else:
+            apart.append(tried.convention)
+    yield from apart[:1]
+
+
+def _attempts(prober: Prober, signature: Signature) -> Iterator[Tried]:
+    target = prober.target
+    sizes = candidates.own_sizes(target)[0] if target.origin.is_built else None
+    layouts = [BATCH_FIRST, SEQUENCE_FIRST, SINGLE]
+    if target.origin is Origin.FUNCTION:
+        layouts.insert(0, BY_HEAD)
+    every = islice(combinations(signature), candidates.MOST_COMBINATIONS)
+    for supplies, always in product(map(_with_half_turned, every), _features(signature)):
+        has_run = False
+        for float32, layout in product((False, True), layouts):
+            if has_run and (float32 or layout == SINGLE):
+                break
+            form = Form(float32=float32, sizes=sizes, always=always, is_on_own_weights=True)
+            convention = Convention(supplies, target.origin, target.method, TORCH, layout)
+            convention = replace(convention, wiring=OWN_WEIGHTS, form=form)
+            for tried in _with_each_table(prober, convention, signature):
+                has_run |= tried.output is not None
+                yield tried
+
+
+def _features(signature: Signature) -> list[tuple[Feature, ...]]:
+    """What to have in every call: a rotation and groups, where parameters offer them."""
+    suppliers = [supply for choices in signature.values() for supply in choices.supplies]
+    offers_rope = any(isinstance(supply, (rope.Switch, rope.Table)) for supply in suppliers)
+    always = (ROOMY, rope.TURNED) if offers_rope else (ROOMY,)
+    has_groups = any(isinstance(supply, groups.KeyHeads) for supply in suppliers)
+    return [(*always, groups.SOME), always] if has_groups else [always]
+
+
+class HalfAHead(Supplier):
+    def value(self, problem: Problem) -> int:
+        return problem.d_k // 2
+
+
+def _with_half_turned(supplies: Supplies) -> Supplies:
+    """Latent attention takes its rotary part from a head's width, and needs some left."""
+    return {
+        parameter: HalfAHead() if supply is Role.HEAD_WIDTH and _is_rotary(parameter) else supply
+        for parameter, supply in supplies.items()
+    }
+
+
+def _is_rotary(parameter: Parameter) -> bool:
+    return parameter.is_named(f".*{rope.ROPE}.*|dh?r")
+
+
+def _with_each_table(
+    prober: Prober, convention: Convention, signature: Signature
+) -> Iterator[Tried]:
+    """The attempts with other suppliers and, if it takes tables, with each that may fit."""
+    tables = [p for p, supply in convention.supplies.items() if isinstance(supply, rope.Table)]
+    if not tables:
+        yield from search.with_other_suppliers(prober, convention, signature)
+        return
+    d_k, declared = prober.fitted(convention, ORDINARY).d_k, prober.target.declared
+    widths = candidates.counts(prober.built(convention), None)
+    shares = [width / d_k for width in widths if width % 2 == 0 and width <= 256]
+    shares = sorted(
+        {*rope.SHARES, *shares}, key=lambda share: (share not in shares, abs(share - 1))
+    )
+    each = [rope.tables(p, declared, required=True, shares=shares) for p in tables]
+    errors = []
+    for chosen in zip(*each):
+        given = convention.supplying(dict(zip(tables, chosen)))
+        tried = next(
+            iter(attempts := search.with_other_suppliers(prober, given, _but(signature, tables)))
+        )
+        yield from (tried, *attempts)
+        errors.append(tried.error_text)
+        if tried.crash and len(errors) == 24 and len(set(errors)) == 1:  # no table is the cause
+            return
+
+
+def _but(signature: Signature, left_out: list[Parameter]) -> Signature:
+    return {p: choices for p, choices in signature.items() if p not in left_out}
+
+
+class Reference:
+    """The layer's own answer to a problem: from a plain call, with the judge hiding the keys."""
+
+    def __init__(self, core: Core) -> None:
+        self._runs = core.runs
+        self._cores: dict[int, Core | None] = {core.T: core}
+        self._first = core
+        self._answers: dict[object, Array | None] = {}
+
+    def answer(self, problem: Problem) -> Array | None:
+        always = self._runs.convention.form.always
+        kept = [f for f in problem.features if f in always or isinstance(f, cross.Cross)]
+        plain, visible = problem.but(features=tuple(kept), is_training=False), problem.visible()
+        key = problem.X.tobytes(), tuple(kept), visible is None or visible.tobytes()
+        if key not in self._answers:
+            self._answers[key] = self._computed(plain, visible)
+        return self._answers[key]
+
+    def _computed(self, plain: Problem, visible: Array | None) -> Array | None:
+        is_causal = not np.triu(self._first.visible, 1).any()
+        own = np.tri(plain.T, plain.key_count) if is_causal else np.ones((plain.T, plain.key_count))
+        if visible is None or (visible >= own).all():
+            return self._runs.prober.attempt(self._runs.convention, plain).output
+        core = self._core_for(plain.T) if plain.is_self_attention else None
+        return self._runs.record(plain, core.hiding(visible)).output if core else None
+
+    def _core_for(self, T: int) -> Core | None:
+        if T not in self._cores and T <= LONGEST:
+            try:
+                core = Core(Runs(self._runs.prober, self._runs.convention, random_problem(T, 6, 2)))
+                self._cores[T] = None if soundness.broken_structure(core) else core
+            except NoCore:
+                self._cores[T] = None
+        return self._cores.get(T)

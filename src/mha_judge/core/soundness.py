@@ -1,0 +1,216 @@
+"""What any core must do: give each head every token, share out weights, keep tokens apart."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..arrays.operations import PRODUCTS, Operation, Value
+from ..attention.problem import Array
+from ..calling.properties import Found, fault
+from ..messages import Message
+from ..source import names
+from .runs import MOVES, Run, dependence, dependence_of, is_product, sole, way_back
+from .structure import Core, NoCore
+
+CLOSE = 1e-4  # of a sum of weights
+IN_BLOCKS = "block|chunk|tile|window|local"
+
+
+def broken_structure(core: Core) -> Found | None:
+    """The first fault that keeps its weights from being read. It settles the core's queries."""
+    if found := _tokens_out_of_place(core):
+        return found
+    if not core.weightings:
+        raise NoCore
+    if found := _weights_do_not_sum_to_one(core):
+        return found
+    if core.find_queries():
+        return None
+    if any(value.is_learned for operation in core.between for value in operation.inputs):
+        raise NoCore  # it may mix its heads or its scores on purpose
+    return fault(Message("a query's weights do not follow its own scores alone"), "softmax")
+
+
+# ---- Each head holds every token once
+
+
+def _tokens_out_of_place(core: Core) -> Found | None:
+    for part, place, side, tokens in core.token_maps():
+        for head, held in enumerate(tokens):
+            counts = np.bincount(held[held >= 0], minlength=core.T)
+            if (
+                (held == -2).any()
+                or counts.min() != counts.max()
+                or (part == "V" and counts[0] > 1)
+            ):
+                return _misplaced(core, part, place, side, head, held)
+    return None
+
+
+def _misplaced(core: Core, part: str, place: int, side: str, head: int, held: Array) -> Found:
+    lines = Counter(core.base.products[scores.place].operation.line for scores in core.scores)
+    is_in_a_loop = max(lines.values()) > 1 and len(set(held)) == len(held)
+    if is_in_a_loop or core.runs.prober.target.declared.mentions(f"(?:{IN_BLOCKS})_?(?:size|len)"):
+        raise NoCore  # each product may be meant for some of the tokens
+    seen = Message("head {head} of {part} holds the tokens {held}, and should hold each one once")
+    if (held == -2).any():
+        seen = Message("in head {head} of {part}, one vector holds numbers of several tokens")
+    cause = Message("split each token's vector into heads first, and then move the heads' axis.")
+    at = core.runs.excerpt(_scrambler(core, place, side))
+    return fault(seen.filled(head=head, part=part, held=held.tolist()), "split", cause, at)
+
+
+def _scrambler(core: Core, place: int, side: str) -> Operation | None:
+    """The first reshape after its layer from which the tokens run along several axes."""
+    base, changed = core.runs.record(keeps_all=True), core.runs.with_each_token_changed(True)
+    found, value = None, getattr(base.products[place], side)
+    for operation in way_back(value, until=is_product):
+        bits = dependence_of(operation.outputs[0], base, changed)
+        is_inside_the_product = operation.line == base.products[place].operation.line
+        if bits is not None and _axes_that_vary(bits) > 1:
+            found = operation
+        elif found and bits is not None and operation.name in MOVES and not is_inside_the_product:
+            break
+    return found if found and found.line != base.products[place].operation.line else None
+
+
+def _axes_that_vary(bits: Array) -> int:
+    tokens = np.ma.masked_less(sole(bits), 0)
+    return sum(bool((tokens.max(axis) != tokens.min(axis)).any()) for axis in range(bits.ndim))
+
+
+# ---- A query's weights sum to 1
+
+
+def _weights_do_not_sum_to_one(core: Core) -> Found | None:
+    has_sinks = core.runs.prober.target.declared.mentions("sink")
+    for weighting in core.weightings:
+        P, _ = weighting.numbers(core.base)
+        sums = P.sum(axis=2)
+        is_right = (np.abs(sums - 1) < CLOSE) | (has_sinks & (sums > 0) & (sums < 1))
+        if is_right.all() and P.min() >= 0:
+            continue
+        last = next(_work_on(weighting.operands(core.base)[0]), None)
+        if _is_reweighed_on_purpose(core):
+            raise NoCore
+        total = sums[~is_right][0] if not is_right.all() else 1.0
+        seen = Message(
+            "a query's weights sum to {total:.4g} over the keys, and the least is {least:.4g}"
+        )
+        cause = Message("they must be one softmax along the keys, with any mask before it.")
+        is_one_step = last and last.name not in ("div", *PRODUCTS)
+        at = core.runs.excerpt(last if is_one_step else None)
+        return fault(seen.filled(total=total, least=P.min()), "softmax", cause, at)
+    return None
+
+
+def _work_on(value: Value) -> Iterator[Operation]:
+    return (op for op in way_back(value, until=lambda _: False) if op.name not in MOVES)
+
+
+def _is_reweighed_on_purpose(core: Core) -> bool:
+    """Whether weights of its own, or other data, act after the softmax, as a gate would."""
+    names = [operation.name for operation in core.between]
+    start = next((i for i, name in enumerate(names) if "softmax" in name), len(names))
+    later = core.between[start + 1 :]
+    given = (value for operation in later for value in operation.inputs)
+    return any(v.is_learned or (v.is_data and v.maker not in core.between) for v in given) or (
+        "cat" in names
+    )
+
+
+# ---- A query's result goes to its own token
+
+
+def tokens_are_mixed(core: Core) -> Found | None:
+    for query in range(core.T):
+        output = core.runs.record(changes=core.nudging(query)).output
+        if output is None or core.base.output is None:
+            return None
+        moved = np.flatnonzero(dependence(core.base.output, [output]).any(axis=1)).tolist()
+        if moved == [query]:
+            continue
+        if any(operation.name == "convolution" for operation in core.base.operations):
+            raise NoCore
+        seen = Message(
+            "a nudge to the result of query {query} moves the outputs of the tokens {moved}"
+        )
+        cause = Message("move the tokens' axis ahead of the heads' before joining the heads.")
+        at = core.runs.excerpt(_mixer(core))
+        return fault(seen.filled(query=query, moved=moved), "merge", cause if moved else "", at)
+    return None
+
+
+def _mixer(core: Core) -> Operation | None:
+    """The first reshape from which each vector holds the results of several queries."""
+    base = core.runs.record(keeps_all=True)
+    nudged = [core.runs.record(changes=core.nudging(q), keeps_all=True) for q in range(core.T)]
+    last = base.products[core.weightings[-1].place].operation
+    found = None
+    for operation in base.operations[base.operations.index(last) + 1 :]:
+        bits = dependence_of(operation.outputs[0], base, nudged) if operation.outputs else None
+        if bits is None or not bits.any() or not bits.ndim:
+            continue
+        if (sole(bits) == -2).any():  # a layer has now summed them
+            break
+        is_mixed = (sole(np.bitwise_or.reduce(bits, axis=-1)) == -2).any()
+        found = (found or operation) if is_mixed and _axes_that_vary(bits) > 1 else None
+    return found
+
+
+# ---- Its heads
+
+
+def heads_are_missing(core: Core, asked: int) -> Found | None:
+    weights = core.weights(core.base)
+    if asked > 1 and len(weights) == 1:
+        return fault(Message("it has one head, where {h} were asked for", h=asked), "split")
+    if len(weights) > 1 and np.allclose(weights, weights[0]):
+        return fault(Message("all its {h} heads give the same weights", h=len(weights)), "split")
+    return None
+
+
+def shared_heads(core: Core) -> tuple[list[int], list[int]] | None:
+    """For each head, the first that has the same keys, and the first with the same values."""
+    if len(core.scores) != len(core.weightings):
+        return None
+    keys = [M for scores in core.scores for M in np.asarray(scores.operands(core.base)[1].numbers)]
+    values = [M for weighting in core.weightings for M in weighting.numbers(core.base)[1]]
+
+    def firsts(heads: list[Array]) -> list[int]:
+        return [next(i for i, M in enumerate(heads) if np.array_equal(M, own)) for own in heads]
+
+    return (firsts(keys), firsts(values)) if len(keys) == len(values) else None
+
+
+# ---- Its layers
+
+
+def idle_weights(run: Run) -> list[str]:
+    used = {value.name for operation in run.operations for value in operation.inputs}
+    return [name for name in run.weights if name not in used]
+
+
+def layer_is_left_out(core: Core) -> Found | None:
+    """A layer lies idle while its twin runs twice, or though it is named as one of the four."""
+    run = core.base
+    for name in idle_weights(run):
+        layer = name.removesuffix(".weight")
+        for twin, shape in run.weights.items():
+            uses = [op for op in run.operations if twin in (value.name for value in op.inputs)]
+            if shape == run.weights[name] and len(uses) > 1 and not name.endswith("bias"):
+                seen = Message("{layer} is never used, while {twin} is used twice", layer=layer)
+                at = core.runs.excerpt(uses[-1]) if _is_called_there(core, uses[-1], twin) else None
+                return fault(seen.filled(twin=twin.removesuffix(".weight")), "projection", at=at)
+        if names.layer(layer) in ("Q", "K", "V", "O") and len(run.weights[name]) == 2:
+            return fault(Message("{layer} is never used", layer=layer), "projection")
+    return None
+
+
+def _is_called_there(core: Core, operation: Operation, weight: str) -> bool:
+    """Whether the operation's line names the layer, and is no line within that layer's class."""
+    excerpt, steps = core.runs.excerpt(operation), weight.split(".")
+    return bool(excerpt and steps[max(len(steps) - 2, 0)] in excerpt.code)
