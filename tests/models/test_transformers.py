@@ -31,7 +31,9 @@ FAMILIES = [
 
 def built(family, layer, config, sizes):
     module = import_module(f"transformers.models.{family}.modeling_{family}")
-    config = getattr(module, config)(**sizes, attn_implementation="sdpa")
+    config = getattr(module, config)(
+        **sizes, attn_implementation="eager" if family == "gemma2" else "sdpa"
+    )
     kind = getattr(module, layer)
     try:
         return kind(config, layer_idx=0)

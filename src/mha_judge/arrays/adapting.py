@@ -112,6 +112,7 @@ def as_plain_python(torch: Any) -> Iterator[None]:
     stand_ins = [
         (torch, "compile", lambda model=None, **_: (lambda code: code) if model is None else model),
         (torch.cuda, "synchronize", lambda *_, **__: None),
+        (torch.cuda, "current_device", lambda: 0),
         (torch.cuda, "set_device", lambda *_, **__: None),
     ]
     with ExitStack() as undo:

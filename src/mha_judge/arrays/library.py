@@ -45,6 +45,11 @@ class Library(ABC):
         """The settings of the process for the time of one call."""
         return nullcontext()
 
+    @property
+    def float_type(self) -> Any:
+        """The type of the numbers that it is given."""
+        return float
+
     def joined(self, arrays: Sequence[Any], axis: int) -> Any:
         return self.converted(np.concatenate(arrays, axis))
 

@@ -54,7 +54,9 @@ class PyTorch(Library):
         array = np.array(array, dtype=dtype, order="C")
         # As bytes, since PyTorch before 2.3 cannot exchange arrays with NumPy 2.
         kind = getattr(self._torch, array.dtype.name)
-        tensor = self._torch.frombuffer(array.ravel(), dtype=kind).reshape(array.shape)
+        tensor = self._torch.empty(array.shape, dtype=kind)
+        if array.size:
+            tensor = self._torch.frombuffer(array.ravel(), dtype=kind).reshape(array.shape)
         return tensor.to(
             self._torch.get_default_dtype() if array.dtype == float else kind, copy=True
         )
@@ -65,6 +67,10 @@ class PyTorch(Library):
             shared = self._torch.frombuffer(numbers.ravel(), dtype=self._torch.float64)
             shared.copy_(value.detach().real.reshape(-1))
         return numbers
+
+    @property
+    def float_type(self) -> Any:
+        return self._torch.get_default_dtype()
 
     def joined(self, arrays: Sequence[Any], axis: int) -> Any:
         return self._torch.cat(list(arrays), axis)

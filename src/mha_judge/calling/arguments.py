@@ -183,6 +183,8 @@ class Arguments:
         return self._laid_out(batch, self.layout)
 
     def _in_own_kind(self, value: Any) -> Any:
+        if value is float:
+            return self.library.float_type
         if type(value) is tuple:
             return tuple(map(self._in_own_kind, value))
         return (

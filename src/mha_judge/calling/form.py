@@ -10,7 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..attention.forward import largest_score
-from ..attention.problem import BATCH, BIASES, NAMES, WEIGHTS, Feature, Problem, Shape, terms
+from ..attention.problem import (
+    BATCH,
+    BIASES,
+    NAMES,
+    WEIGHTS,
+    Feature,
+    Problem,
+    Shape,
+    setting,
+    terms,
+)
 from ..attention.recipes import designed, random_problem, resized
 from ..cases.case import FORM_GROUP, Case
 from ..messages import Joined, Message, Text
@@ -44,11 +54,14 @@ class Guarded(Feature):
         return LARGEST_GUARD / 8  # the key allows 16 times this
 
 
+@dataclass(frozen=True)
 class Roomy(Feature):
     """Sizes for a layer on its own weights: d_k / 4 is even, and no usual rank is d_k."""
 
+    own: tuple[int, int] = setting((144, 6))
+
     def sizes(self, d_model: int, h: int) -> tuple[int, int]:
-        return 144, 1 if h == 1 else 6
+        return self.own[0], 1 if h == 1 else self.own[1]
 
 
 GUARDED, ROOMY = Guarded("guard", Message("with a guard in its scale")), Roomy("roomy", "")

@@ -9,7 +9,7 @@ from ..attention.problem import Array
 from ..messages import Message, Text
 
 BY_HEAD, BATCH_FIRST, SINGLE = "(B, h, T, d_k)", "(B, T, d_model)", "(T, d_model)"
-SEQUENCE_FIRST, IMAGE = "(T, B, d_model)", "(B, d_model, H, W)"
+SEQUENCE_FIRST, BY_TOKEN, IMAGE = "(T, B, d_model)", "(B, T, h, d_k)", "(B, d_model, H, W)"
 # Of the tokens, likeliest first, as einsum letters: b(atch), t(oken), h(ead), k (within a head).
 LAYOUTS = {
     BY_HEAD: "b h t k",
@@ -17,7 +17,7 @@ LAYOUTS = {
     SINGLE: "t hk",
     SEQUENCE_FIRST: "t b hk",
     "(h, T, d_k)": "h t k",
-    "(B, T, h, d_k)": "b t h k",
+    BY_TOKEN: "b t h k",
     "(d_model, T)": "hk t",
     "(B, d_model, T)": "b hk t",
     IMAGE: "b hk t 1",

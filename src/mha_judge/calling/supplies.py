@@ -22,7 +22,9 @@ FLAGS = {
     f"{names.BIAS_FLAG}|batchfirst|scaled": True,
     "verbose|debug|flash|useflash.*|(?:return|need|output)(?:att|weight).*": False,
 }
-PART_OF_A_HEAD = "(?:qk|q|k|v)?(?:nope|rope|rotary)?(?:head)?(?:dim|size)|d(?:h?r|h?rope|nope)"
+PART_OF_A_HEAD = (
+    "(?:qk|q|k|v|nope|rope|rotary|head)+(?:dim|size)|d(?:im)?(?:qk|nope|rope|head|h|r)+"
+)
 # The same for what lies around the core. The sizes differ from one another and from a head's.
 NUMBERS = {
     ".*eps(?:ilon)?": 1e-6,
@@ -71,6 +73,8 @@ def suggested(parameter: Parameter, declared: Declared) -> Choices:
 def _constant_for(parameter: Parameter) -> Fixed | None:
     if parameter.is_named("device"):
         return Fixed("cpu")
+    if parameter.required and parameter.is_named(".*dtype"):
+        return Fixed(float)
     if parameter.required and parameter.is_named("rng"):
         return Fixed(np.random.default_rng(0))
     if parameter.required and parameter.is_named("layer(?:idx|id)"):

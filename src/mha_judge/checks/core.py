@@ -139,7 +139,8 @@ def rotation_is_relative(subject: OnOwnWeights) -> Found | None:
         if is_our_doing or may_be_absolute or subject.declared.mentions("xpos"):
             return unknown(Message("it uses positions in a way that the judge does not know"))
     if found or not is_named:
-        return found
+        varied = [parameter.name for parameter in subject.claimed(rope.RotaryPositions())]
+        return found and found._replace(varied=varied)
     seen = Message("its answer does not depend on positions")
     cause = Message("turn Q and K, and use the result.")
     return fault(seen, "scores", cause) if rope.should_turn(subject) else unknown(seen)

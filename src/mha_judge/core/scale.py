@@ -19,7 +19,7 @@ from ..calling.properties import Found, fault, unknown
 from ..messages import Message
 from ..source.text import Excerpt
 from ..variants.parameters import DEFAULT, Fixed
-from .runs import MOVES, ancestors, is_product, way_back
+from .runs import ancestors, is_product, way_back
 from .structure import Core, Scores
 
 CLOSE = 4e-3  # the widths 128 and 130 differ by twice this
@@ -101,7 +101,7 @@ def _compared(
 
 def _after_its_layer(core: Core, value: Value) -> Iterator[Operation]:
     """The operations on Q or K since its layer or norm. An absorbed weight is no such layer."""
-    passes_a_product = _is_absorbed(core)
+    passes_a_product = any(_latent_width(core, scores) for scores in core.scores)
     for operation in way_back(value, until=_is_norm):
         if is_product(operation) and not passes_a_product:
             return
@@ -139,54 +139,35 @@ def _is_cosine(core: Core, scores: Scores) -> bool:
 # ---- The width
 
 
-def _origin(value: Value) -> Operation | None:
-    steps = way_back(value, until=lambda _: False)
-    return next((op for op in steps if op.name not in (*MOVES, "cat") and not op.scalar), None)
-
-
-def _is_absorbed(core: Core, scores: Scores | None = None) -> bool:
-    """Whether its keys are a latent from which it also makes the values."""
-    of_values = ancestors(core.weightings[0].operands(core.base)[1])
-    keys = [part.operands(core.base)[1] for part in ([scores] if scores else core.scores)]
-    origins = [origin for origin in map(_origin, keys) if origin in of_values]
-    # One layer may make K and V side by side. Then neither is the whole of its output.
-    return any(_is_used_whole(core, origin, keys) for origin in origins if origin)
-
-
-def _is_used_whole(core: Core, origin: Operation, keys: list[Value]) -> bool:
-    key_numbers = np.concatenate([np.ravel(np.asarray(value.numbers)) for value in keys])
-    _, V = core.weightings[0].numbers(core.base)
-    if np.isin(V, key_numbers).all():
-        return True
-    last_layer = next(
-        filter(is_product, way_back(core.weightings[0].operands(core.base)[1], lambda _: False)),
-        None,
-    )
-    given = [p.left.numbers for p in core.base.products if p.operation is last_layer]
-    return last_layer is not origin and any(
-        np.isin(M, key_numbers).all() for M in given if M is not None
-    )
+def _latent_width(core: Core, scores: Scores) -> int:
+    """The width of a latent that serves as these keys and also gives the values. Or else 0."""
+    keys = np.asarray(scores.operands(core.base)[1].numbers)
+    values = core.weightings[0].operands(core.base)[1]
+    layer = next(filter(is_product, way_back(values, until=lambda _: False)), None)
+    given = [product.left for product in core.base.products if product.operation is layer]
+    for source in (core.weightings[0].numbers(core.base)[1], *(value.numbers for value in given)):
+        if source is not None and np.isin(source, keys).all():
+            return int(source.shape[-1])
+    return 0
 
 
 def _query_width(core: Core, scores: Scores) -> int | None:
     """The width of a query, before any weight was absorbed into it. None if that is unknown."""
     queries, _ = scores.operands(core.base)
-    width = queries.shape[-1 if scores.queries_are_left else -2]
-    if not _is_absorbed(core, scores):
-        return width
-    last = next(filter(is_product, way_back(queries, until=_is_norm)), None)
-    weight = (
-        next((value for value in last.inputs[-2:] if not value.is_data), None) if last else None
+    width, latent = (
+        queries.shape[-1 if scores.queries_are_left else -2],
+        _latent_width(core, scores),
     )
-    if not (last and weight):
-        return None
-    inner, outer = weight.shape[-2:] if weight is last.inputs[-1] else weight.shape[:-3:-1]
-    made = [op for op in ancestors(weight) if is_product(op)]
-    if made:  # it multiplied the two weights first
-        latent = core.weightings[0].numbers(core.base)[1].shape[-1]
-        return made[0].inputs[-1].shape[-2] + max(width - latent, 0)
-    is_for_each_head = len(last.inputs[-1].shape) == 3 or len(core.weightings) > 1
-    return width - outer + inner if is_for_each_head and outer <= width else None
+    if not latent:
+        return width
+    before = ancestors(queries)
+    for product in reversed([p for p in core.base.products if p.operation in before]):
+        left, right = product.left, product.right
+        is_for_each_head = len(left.shape) == 3 or len(core.weightings) > 1
+        absorbs = is_for_each_head and latent in (left.shape[-2], right.shape[-1])
+        if absorbs or not (left.is_data or right.is_data):  # or two weights were multiplied first
+            return width - latent + left.shape[-1]
+    return None
 
 
 # ---- A scale that its author chose

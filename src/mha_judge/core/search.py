@@ -14,11 +14,12 @@ from itertools import islice, product
 import numpy as np
 
 from ..arrays import TORCH
+from ..arrays.slots import Slot, weight_slots
 from ..attention.problem import Array, Feature, Problem
 from ..attention.recipes import ORDINARY, random_problem
-from ..calling.convention import Convention, Origin
-from ..calling.form import ROOMY, Form
-from ..calling.layouts import BATCH_FIRST, BY_HEAD, SEQUENCE_FIRST, SINGLE
+from ..calling.convention import Convention
+from ..calling.form import ROOMY, Form, Sizes
+from ..calling.layouts import BATCH_FIRST, BY_HEAD, BY_TOKEN, SEQUENCE_FIRST, SINGLE
 from ..calling.properties import Found
 from ..calling.supplies import Supplies
 from ..calling.wiring import OWN_WEIGHTS
@@ -36,6 +37,7 @@ from .runs import MOVES, Runs, way_back
 from .structure import Core, NoCore
 
 MOST_ATTEMPTS, MOST_CORES = 400, 12  # an attempt takes some 5 ms, and a core 30 attempts
+OTHER_SIZES = [(192, 8), (512, 8)]  # its own defaults may want powers of 2
 LONGEST = 8  # tokens for which the judge hides keys itself: it needs two runs for each
 # Plain attention needs none of these on its tokens.
 EXTRA_WORK = frozenset(
@@ -127,6 +129,14 @@ class Examined:
         return True, turns or not has_tables, is_scaled
 
 
+def cannot_be_wired(target: Target) -> bool:
+    """Whether the reference is of no use, so that a search for it would only cost time."""
+    try:
+        return search.has_unknown_weights(Prober(target), choices_for(target))
+    except Declined:
+        return True
+
+
 def on_own_weights(target: Target) -> OnOwnWeights | None:
     """The layer with the way of calling that suits it best. None if no core was found in any."""
     try:
@@ -182,11 +192,15 @@ def _attempts(prober: Prober, signature: Signature) -> Iterator[Tried]:
     target = prober.target
     sizes = candidates.own_sizes(target)[0] if target.origin.is_built else None
     layouts = [BATCH_FIRST, SEQUENCE_FIRST, SINGLE]
-    if target.origin is Origin.FUNCTION:
-        layouts.insert(0, BY_HEAD)
+    if not any(TORCH.is_parameter(slot.value) for slot in _held(prober, signature, sizes)):
+        layouts = [BY_HEAD, BY_TOKEN, *layouts]  # with no layers, it may be given the heads apart
     every = islice(combinations(signature), candidates.MOST_COMBINATIONS)
-    for supplies, always in product(map(_with_half_turned, every), _features(signature)):
+    features = _features(signature)[: 1 if sizes else None]
+    runs_with: list[Supplies] = []
+    for always, supplies in product(features, map(_with_half_turned, every)):
         has_run = False
+        if supplies in runs_with:
+            continue
         for float32, layout in product((False, True), layouts):
             if has_run and (float32 or layout == SINGLE):
                 break
@@ -196,15 +210,25 @@ def _attempts(prober: Prober, signature: Signature) -> Iterator[Tried]:
             for tried in _with_each_table(prober, convention, signature):
                 has_run |= tried.output is not None
                 yield tried
+        runs_with += [supplies] if has_run else []
+
+
+def _held(prober: Prober, signature: Signature, sizes: Sizes | None) -> list[Slot]:
+    target, form = prober.target, Form(sizes=sizes, always=(ROOMY,))
+    supplies = next(combinations(signature))
+    convention = Convention(supplies, target.origin, target.method, TORCH, BATCH_FIRST, form=form)
+    return weight_slots(prober.built(convention))
 
 
 def _features(signature: Signature) -> list[tuple[Feature, ...]]:
     """What to have in every call: a rotation and groups, where parameters offer them."""
     suppliers = [supply for choices in signature.values() for supply in choices.supplies]
     offers_rope = any(isinstance(supply, (rope.Switch, rope.Table)) for supply in suppliers)
-    always = (ROOMY, rope.TURNED) if offers_rope else (ROOMY,)
+    turning = (rope.TURNED,) if offers_rope else ()
     has_groups = any(isinstance(supply, groups.KeyHeads) for supply in suppliers)
-    return [(*always, groups.SOME), always] if has_groups else [always]
+    grouping = [(groups.SOME,), ()] if has_groups else [()]
+    sizes = [ROOMY, *(replace(ROOMY, own=own) for own in OTHER_SIZES)]
+    return [(roomy, *turning, *grouped) for roomy, grouped in product(sizes, grouping)]
 
 
 class HalfAHead(Supplier):

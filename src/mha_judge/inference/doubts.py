@@ -31,7 +31,7 @@ from ..source.live import closure_of
 from ..source.names import SIZES, Role, Weight
 from ..source.text import Declined
 from ..variants import VARIANTS
-from ..variants.parameters import Fixed, Parameter, Site
+from ..variants.parameters import Fixed, Parameter, Site, Supplier
 from .declining import Step, declined
 from .held import Held, fractions
 from .likeliest import Progress
@@ -185,6 +185,8 @@ def _other_kind_of_array(failure: Failure) -> Doubt | None:
 
 
 def _more_than_attention(failure: Failure) -> Doubt | None:
+    if _crashes_at_any_size(failure):
+        return None
     features = set(failure.tried.problem.features)
     not_found = [variant for variant in VARIANTS if features.isdisjoint(variant.features)]
     for name in sorted(failure.target.names):
@@ -194,6 +196,15 @@ def _more_than_attention(failure: Failure) -> Doubt | None:
                 Message("it seems to do more than plain attention ({name})", name=name), Step.NONE
             )
     return None
+
+
+def _crashes_at_any_size(failure: Failure) -> bool:
+    """Whether it crashes, though the judge had to choose nothing but its sizes."""
+    supplies = failure.convention.supplies.items()
+    is_chosen = any(p.required and isinstance(supply, Supplier) for p, supply in supplies)
+    if is_chosen or not failure.tried.crash or failure.tried.refused:
+        return False
+    return bool(failure.prober.attempt(failure.convention, USUAL).crash)
 
 
 def _is_claimed(failure: Failure, name: str) -> bool:

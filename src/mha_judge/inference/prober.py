@@ -87,6 +87,7 @@ class Prober:
         driver: Driver | None = None,
     ) -> Tried:
         problem, lines = self.fitted(convention, problem), _Lines(observer, seed)
+        self.target.trying()
         reseed()  # so that every layer is built alike
         called = self._call(convention, problem, lines, driver)
         crash = Crash(called.crash, self.target.scope) if called.crash else None

@@ -18,12 +18,12 @@ from ..calling.layouts import SINGLE
 from ..calling.wiring import HEAD_BY_HEAD
 from ..messages import Message
 from ..source.names import Role
-from ..variants import VARIANTS, batch
+from ..variants import VARIANTS, batch, mask
 from ..variants.parameters import Fixed
 from ..variants.variant import Variant
 from .candidates import conventions, own_sizes
 from .declining import Step, declined
-from .likeliest import likeliest
+from .likeliest import Progress, likeliest
 from .prober import Prober, Tried
 from .signature import Signature
 
@@ -54,9 +54,17 @@ def search(prober: Prober, signature: Signature) -> Found:
         if len(failed) >= MOST_ATTEMPTS or thread_time() > deadline:
             if all(attempt.output is None and not attempt.ran_away for attempt in failed):
                 reason = Message("it has too many ways to be called, and none that was tried ran")
-                raise declined(prober.target, reason, Step.BUILD)
+                crash = max(failed, key=Progress.of).crash
+                raise declined(prober.target, reason, Step.BUILD) from crash and crash.error
             break
     return Found(likeliest(prober, failed), None)
+
+
+def has_unknown_weights(prober: Prober, signature: Signature) -> bool:
+    """Whether it owns weights that fit no wiring, at any sizes."""
+    every = own_sizes(prober.target) if prober.target.origin.is_built else [None]
+    found = (conventions(prober, signature, sizes) for sizes in every)
+    return all(alike[0].has_unset_weights for some in found for alike in some)
 
 
 def _attempts(prober: Prober, signature: Signature) -> Iterator[Tried]:
@@ -115,18 +123,23 @@ def _varying(
         parameter: choices.supplies[1:]
         for parameter, choices in signature.items()
         if choices.variant is variant and len(choices.supplies) > 1
+        if first.refused or not isinstance(choices.first, mask.Unmasked)
     }
     is_same_error, running = True, 0
     for count, supplies in enumerate(zip(*others.values()), 1):
         changed = {**first.convention.supplies, **dict(zip(others, supplies))}
         tried = prober.attempt(replace(first.convention, supplies=changed))
-        is_same_error = is_same_error and tried.error_text == first.error_text
+        is_same_error = is_same_error and _error_of(tried) == _error_of(first)
         if is_same_error and count == SAME_ERRORS:
             return
         yield tried
         running += tried.output is not None
         if variant.comes_first and running == ENOUGH_RUNNING:
             return
+
+
+def _error_of(tried: Tried) -> object:
+    return tried.error_text, tried.crash and tried.crash.place
 
 
 def _ignores_its_heads(prober: Prober, tried: Tried) -> bool:

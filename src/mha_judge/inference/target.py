@@ -47,9 +47,12 @@ class Target:
     is_live: bool
     source: Source
     statements: Sequence[Statement]  # all that it needs
+    trying: Callable[[], object]  # it runs before each attempt, so that each has its own time limit
 
     @classmethod
-    def of(cls, defined: Defined, task: Task, is_live: bool) -> Target:
+    def of(
+        cls, defined: Defined, task: Task, is_live: bool, trying: Callable[[], object]
+    ) -> Target:
         script, needed = defined.script, defined.script.needed(defined.name)
         origin, sample = _origin_of(defined.entry, defined.name)
         return cls(
@@ -68,6 +71,7 @@ class Target:
             is_live=is_live,
             source=script.source,
             statements=needed,
+            trying=trying,
         )
 
     @property

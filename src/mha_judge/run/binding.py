@@ -2,26 +2,33 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache, partial
 
 from ..calling.loading import Crashed, Defined, Loaded, first_cause
 from ..checks import CHECKS
 from ..checks.core import feature_checks
 from ..checks.laws import held_to_laws
-from ..core.search import OnOwnWeights, does_more_than_attention, on_own_weights
+from ..core.search import OnOwnWeights, cannot_be_wired, does_more_than_attention, on_own_weights
+from ..inference.declining import Step, declined
 from ..inference.description import form_of
 from ..inference.infer import examine, infer
 from ..inference.prober import Prober
 from ..inference.subject import Subject
 from ..inference.target import Target
+from ..messages import Message
 from ..source import names
 from ..source.text import Declined
 from ..variants.variant import Task
 
 
-def bound(defined: Defined, task: Task, is_live: bool) -> Loaded:
-    """The submission with its convention and form. It raises `NotLoaded` if there is doubt."""
-    target = Target.of(defined, task, is_live)
+def bound(defined: Defined, task: Task, is_live: bool, trying: Callable[[], object]) -> Loaded:
+    """The submission with its convention and form. It raises `NotLoaded` if there is doubt.
+
+    `trying` runs before each call that it makes.
+    """
+    target = Target.of(defined, task, is_live, trying)
     subject = _subject(target)
     examine(subject)
     checks, form = dict(CHECKS), form_of(subject)
@@ -44,15 +51,23 @@ def bound(defined: Defined, task: Task, is_live: bool) -> Loaded:
 def _subject(target: Target) -> Subject:
     """The reference is the first choice, since it also gives a repair. Then its own weights."""
     is_layer = target.is_module and not (target.is_step or names.other_kind(target.declared.title))
+    by_core = cache(partial(on_own_weights, target))
+    if is_layer and cannot_be_wired(target) and (own := by_core()):
+        return own
     try:
         subject, refusal = infer(target)
     except Declined:
-        if is_layer and (own := on_own_weights(target)):
+        if is_layer and (own := by_core()):
             return own
         raise
-    needs_own = (refusal and is_layer) or does_more_than_attention(subject)
-    if needs_own and (own := on_own_weights(target)):
+    if refusal and is_layer and (own := by_core()):
         return own
+    if does_more_than_attention(subject):
+        # A mean or a sigmoid in place of the softmax is only a slip, which the reference can mend.
+        if (own := by_core()) and not (own.broken and own.broken.stage == "softmax"):
+            return own
+        if subject.works and not own:
+            raise declined(target, Message("it seems to put a cap on its scores"), Step.NONE)
     if refusal:
         raise held_to_laws(subject, refusal) from refusal.__cause__
     return subject

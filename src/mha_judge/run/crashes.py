@@ -10,6 +10,7 @@ import typing
 from pathlib import Path
 from unicodedata import east_asian_width
 
+from ..arrays import TORCH
 from ..crash import Crash
 from ..messages import Message, Text, lines
 from ..source.text import Declined, NotLoaded, Place, Source
@@ -74,7 +75,7 @@ def outcome_of(verdict: Verdict, error: BaseException, source: Source) -> Outcom
         place=place,
         brief=brief,
         missing_module=missing,
-        declined=bool(missing) and verdict is Verdict.CE,
+        declined=(bool(missing) or TORCH.lacks_device(error)) and verdict is Verdict.CE,
     )
 
 

@@ -31,7 +31,7 @@ def load(
     trying: Callable[[], object] = lambda: None,
     own_work: OwnWork = nullcontext,
 ) -> tuple[Loaded | None, Outcome]:
-    """The submission if it loads, and the outcome. `trying` runs before its form is worked out."""
+    """The submission if it loads, and the outcome. `trying` runs before each trial call."""
     source = Source(Path() if submission.is_live else submission.target, "")
     try:
         if not submission.is_live:
@@ -67,7 +67,7 @@ def _loaded(
     with own_work():
         from .binding import bound  # the statement's form starts faster without it
     trying()
-    return bound(defined, submission.task, submission.is_live)
+    return bound(defined, submission.task, submission.is_live, trying)
 
 
 def call(

@@ -27,7 +27,6 @@ from .system import POLL_SECONDS, Child, Stopwatch
 from .worker import Call, Check, Doing, Experiment, Phase, Preload, Reply, Request
 
 LOAD_SECONDS = 10.0
-CHECK_SECONDS = 60.0  # only a cap: a check makes many calls, and each has a budget of its own
 SETUP_SECONDS = 60.0  # for the judge's own work in the worker, and for importing libraries
 LIBRARY_MIB = 4096.0  # the most that is let off for libraries; PyTorch for CUDA can pass 512
 LISTED_BYTES = 40  # a number in an array, and again as a float in a list
@@ -170,7 +169,7 @@ class Runner(BaseRunner):
 
     def check(self, name: str) -> Outcome:
         loading = self.load()
-        seconds = max(CHECK_SECONDS, self.limits.seconds)
+        seconds = max(LOAD_SECONDS, self.limits.seconds)
         return self._outcome(Check(name), seconds) if self._worker else loading
 
     def call(self, problem: Problem, *, reload: bool = False, trace: bool = False) -> Outcome:
@@ -254,6 +253,8 @@ class Runner(BaseRunner):
                 verdict = Verdict.TLE
                 fault = Message("it was still running at the {limit:g} s limit", limit=seconds)
             elif isinstance(event, Phase):
+                if event.doing is doing is Doing.TRYING:  # the limit is for one call
+                    spent[doing] = 0.0
                 self._phase = event
             elif event or worker.child.wait() is not None:
                 verdict, fault = Verdict.RE, worker.how_it_ended()

@@ -38,6 +38,7 @@ from .outcome import Outcome, Sendable, Submission
 from .system import own_peak_mib, reset_own_peak
 
 FOR_CHILDREN = Path(__file__).with_name("for_children")
+HEARTBEAT_SECONDS = 0.5
 
 
 class Call(NamedTuple):
@@ -94,6 +95,7 @@ class Phases:
         self._doing = Doing.PREPARING
         self.own_folders: Sequence[str] = ()  # a module from these is the submission's own work
         self.free_seconds = self._library_mib = 0.0
+        self._tried_at = 0.0
         self._for_good = ExitStack()
         # Both `import` and import_module come here.
         machinery = vars(sys.modules["importlib._bootstrap"])
@@ -104,6 +106,12 @@ class Phases:
     def begin(self, doing: Doing) -> None:
         self._doing = doing
         self._announce(Phase(doing, own_peak_mib() or 0.0, self._library_mib))
+
+    def trying(self) -> None:
+        """Another trial call begins. The judge hears of it only now and then, which is cheaper."""
+        if self._doing is not Doing.TRYING or perf_counter() > self._tried_at + HEARTBEAT_SECONDS:
+            self._tried_at = perf_counter()
+            self.begin(Doing.TRYING)
 
     @contextmanager
     def own_work(self) -> Iterator[None]:
@@ -186,9 +194,7 @@ class Worker:
         os.environ["MHA_JUDGE_SUBMISSION"] = json.dumps(for_children)
         os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
         self.phases.begin(Doing.LOADING)
-        self.loaded, outcome = running.load(
-            submission, lambda: self.phases.begin(Doing.TRYING), self.phases.own_work
-        )
+        self.loaded, outcome = running.load(submission, self.phases.trying, self.phases.own_work)
         return replace(outcome, memory_mib=own_peak_mib())
 
     def call(self, loaded: Loaded, request: Call) -> Outcome:

@@ -58,7 +58,8 @@ _SIZE = "(?:dim|dims|dimension|dimensions|size|width|depth|features|channels|uni
 _Q, _K, _V = "(?:q|query|querys|queries)", "(?:k|key|keys)", "(?:v|val|value|values)"
 _QKV = f"(?:{_Q}|{_K}|{_V}|qk|kq|kv|qkv)"
 _INNER = "(?:out|output|att|attn|attention|inner|hid|hidden|hiddens)"
-_INPUT = "(?:x|in|input|inputs|pre|states|tensor|seq|emb|embed|mat|matrix|vectors?|encodingsfor)?"
+_INPUT = "(?:x|in|inputs?|pre|(?:hidden)?states|tensor|seq|emb|embed|mat|matrix|vectors?"
+_INPUT += "|encodingsfor)?"
 _COUNT = "(?:n|num|no|nb|number|count|cnt|nums)"
 _LENGTH = "(?:len|length|size|embeddings|window)"
 BIAS_FLAG = "(?:use|add|has|with|qkv|kqv|qk|attention)?bias"
@@ -101,7 +102,7 @@ SIZE_OR_TOKENS = "(?:in|input)features"  # a size in a constructor; in a call, i
 # Parameters that change how or what else it returns, but not the numbers of attention.
 HARMLESS = (
     "(?:return|need|output|average|get|ret|save|store)(?:all)?(?:att|weight|score|prob).*"
-    "|verbose|debug|device|dtype|name|batchfirst|(?:random)?seed|rng|layer(?:idx|id)"
+    "|verbose|debug|device|.*dtype|name|batchfirst|(?:random)?seed|rng|layer(?:idx|id)"
 )
 VAGUE = f"{_SIZE}|[a-z]"  # these may be sizes, or an axis, or a leftover of some demo
 # The name of a layer or weight is one of these, once its affixes are gone.

@@ -35,7 +35,7 @@ from .variant import ROUNDING, Attempt, Callee, Coverage, Variant
 SWITCH_NAME = "(?:use|return|enable|update|with)(?:kv)?(?:cache|past|kv|present)|incremental|decode"
 START_NAME = "start(?:pos|position|idx|index)?|(?:pos|position|seq)?offset|past(?:len|length)"
 START_NAME += "|(?:cache|cur|current)(?:pos|len|idx|index)"
-POSITIONS_NAME = "(?:token|input|cache)?pos(?:itions?)?(?:ids)?"
+POSITIONS_NAME = "(?:token|input|cache|q|k|kv|query|key)?pos(?:itions?)?(?:ids)?"
 PAST_NAME = "(?:layer)?past.*|.*cached?(?:kv|k|v|keys?|values?)?|prev(?:kv|k|v|keys?|values?)"
 MOST_CALLS = 4  # after the prompt; each costs a whole call of the submission
 MOST_PROTOCOLS = 96  # 8 kinds of cache, with the 12 ways to give it positions, tables and a mask

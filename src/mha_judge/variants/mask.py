@@ -83,6 +83,7 @@ PAIR_SHAPES = [
     "B,h,T,T",
     "B·h,T,T",
     "T,T,B",
+    "T,T,1",
     "1,T,T",
     "1,1,T,T",
     "h,T,T",
@@ -120,7 +121,7 @@ def parse_shape(text: str) -> Axes:
     """The axes that --mask-shape names. S or L may stand for T, and H for h."""
     spelt = text.upper().translate(str.maketrans("SLH*，×X", "TTh·,,,", "()[]（） '"))
     axes = tuple(spelt.strip(",").split(","))
-    if not re.fullmatch(r"(B·h,|(B,|1,)?(h,|1,)?)(T,|1,)?T|T,(T,)?B", ",".join(axes)):
+    if not re.fullmatch(r"(B·h,|(B,|1,)?(h,|1,)?)(T,|1,)?T|T,(T,)?B|T,T,1", ",".join(axes)):
         raise UsageError(
             "--mask-shape: {text!r} is not a shape such as T,T or B,T or B,T,T or B,1,1,T",
             text=text,
@@ -177,7 +178,7 @@ class Mask(Supplier):
         B, T, keys = visible.shape
         if self.axes.count("T") == 1:
             visible, T = visible[:, -1], keys
-        if self.axes[-1] == "B":
+        if self.axes[-1] != "T":
             return np.moveaxis(visible, 0, -1)
         if any("h" in axis for axis in self.axes):
             visible = visible.repeat(h, axis=0)
@@ -232,7 +233,10 @@ class Masks(Variant):
             return []
         if parameter.required:
             return [NONE, *conventions(parameter, is_batched=True)]
-        return [Unmasked()] if parameter.default is None else []
+        if parameter.default is not None:
+            return []
+        needed = [replace(mask, required=True) for mask in conventions(parameter, is_batched=True)]
+        return [Unmasked(), *needed]  # it may refuse to go without
 
     def examine(self, callee: Callee) -> Coverage | None:
         if not callee.works:  # a mask is tested once the rest is right
@@ -278,7 +282,9 @@ def candidates(callee: Callee, parameter: Parameter, taken: list[Feature]) -> li
     supplier = callee.suppliers()[parameter]
     if supplier == NONE or (isinstance(supplier, Mask) and supplier.absent is None):
         return [replace(mask, required=False, absent=None) for mask in free]
-    return free
+    return [
+        replace(mask, required=isinstance(supplier, Mask) and supplier.required) for mask in free
+    ]
 
 
 def _coverage(masks: dict[Parameter, Mask]) -> Coverage:
@@ -344,6 +350,11 @@ def _intended(callee: Callee, parameter: Parameter, running: Tried) -> Mask | Me
         _is_no_mistake(callee, attempt) for _, attempt in running
     ):
         return Message("it does not act as any mask that the judge knows")
+    if callee.traits.has_unset_weights and callee.has_positions:
+        for mask, _ in running:  # a bias may count only the keys that are seen
+            at_the_end = {parameter: replace(mask, feature=PADDING)}
+            if callee.attempt(callee.probe.adding(PADDING), at_the_end).right:
+                return Message("its positions depend on it")
     masks = [mask for mask, _ in running]
     for mask in masks:  # in the intended convention, a mask that hides nothing changes nothing
         if callee.attempt(callee.probe, {parameter: replace(mask, required=True)}).right:
