@@ -29,7 +29,8 @@ catalogue is `src/mha_judge/attention/mistakes.py`, and each file in `src/mha_ju
 the mistakes of its own feature.
 
 Leaving out `b_K` is not a mistake: it shifts a whole row of scores, which the softmax ignores.
-Nor is an inverted mask argument: `True` may mean hidden or visible, if it is kept to.
+Nor is an inverted mask argument: `True` may mean hidden or visible, if it is kept to,
+unless `--mask-hides` says which.
 
 | Stage | Your output matches | Caught by |
 |---|---|---|
@@ -47,7 +48,7 @@ def catches(inputs: Problem, key: Key, mistake: Mistake) -> bool:
 def page() -> str:
     cases = load_cases(kit.CASES, groups=("sample", "edge", "numeric", "random"))
     together = (FEATURES["rope"], FEATURES["cache"])
-    form = Form(combinations=[*((feature,) for feature in FEATURES.values()), together])
+    form = Form(combinations=[*((f,) for f in FEATURES.values() if f.name != "backward"), together])
     fitted = {case.name: form.fit(case.problem) for case in [*cases, *form.cases()]}
     keyed = [(name, a, model_key(a)) for name, a in fitted.items()]
     rows = []

@@ -8,9 +8,10 @@ from mha_judge import kit
 from mha_judge.attention.answer import Tolerance
 from mha_judge.cases.reading import load_cases
 from mha_judge.checking import Options
+from mha_judge.judgement import Judgement
 from mha_judge.report import language
 from mha_judge.run.live import LiveRunner
-from mha_judge.run.verdicts import judge, overall
+from mha_judge.run.verdicts import judge, overall, run_checks, smallest_failure
 from support import ROOT, write
 
 FORMS = ROOT / "tests" / "submissions" / "forms"  # model-written and model-labelled
@@ -43,16 +44,34 @@ def few_cases():
 
 
 class Judged:
-    """A few cases and the form's own, in this process: a worker would cost ten times as much."""
+    """A few cases, the form's own and the checks, in this process: a worker would cost ten times
+    as much. `checks` chooses among those by name.
+    """
 
-    def __init__(self, source, name="attempt.py", **how):
-        with LiveRunner(Options(**how).submission(write(name, source).resolve())) as runner:
-            self.form = runner.form
-            results = list(judge(runner, [*few_cases(), *self.form.cases()], Tolerance()))
-        self.verdict = overall(results)
+    def __init__(self, source, name="attempt.py", checks=None, **how):
+        submission = Options.of(how).submission(write(name, source).resolve())
+        with LiveRunner(submission) as runner:
+            self.form, checked = runner.form, []
+            cases = [] if checks else [*few_cases(), *self.form.cases()]
+            results = list(judge(runner, cases, Tolerance()))
+            if overall(results) == "AC":
+                chosen = [check for check in self.form.checks if not checks or check.name in checks]
+                checked = list(run_checks(runner, chosen, submission.task.forbidden_limits))
+        results += [result for _, _, result in checked if result]
+        judgement = Judgement(self.form, results, [], len(results), submission.task, checked)
+        self.verdict = judgement.verdict
         self.ran = {result.case.name for result in results}
         self.failed = {result.case.name for result in results if result.verdict != "AC"}
-        deciding = next(result for result in results if result.verdict == self.verdict)
-        self.message = language.text(deciding.outcome.message, self.form.terms)
-        self.summary = language.text(self.form.summary)
-        self.notes = [language.text(note) for note in self.form.notes]
+        deciding = smallest_failure(results)
+        self.message = self._text(deciding.outcome.message) if deciding else ""
+        self.summary = self._text(self.form.summary)
+        self.notes = list(map(self._text, self.form.notes))
+        self.limits = {name: self._text(seen) for name, seen in judgement.limits.items()}
+        self.untested = {name: self._text(why) for name, why in judgement.untested.items()}
+        self.details = {feature.name: self._text(feature.detail) for feature in judgement.tested}
+        self.tested = {feature.name for feature in judgement.tested if feature.verdict == "AC"}
+        faults = [found for _, found, _ in checked if found and found.counts == "fault"]
+        self.lines = [found.excerpt and found.excerpt.place.line for found in faults]
+
+    def _text(self, words):
+        return language.text(words, self.form.terms)

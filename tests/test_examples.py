@@ -7,21 +7,20 @@ import pytest
 from mha_judge import check
 from support import ROOT
 
+IN_PYTORCH = ("module.py", "latent.py")
 EXAMPLES = [
-    pytest.param(path, id=path.name, marks=[pytest.mark.torch] * (path.name == "module.py"))
+    pytest.param(path, id=path.name, marks=[pytest.mark.torch] * (path.name in IN_PYTORCH))
     for path in sorted((ROOT / "examples").glob("*.*"))
 ]
 
 
 def judged(path, **how):
-    if path.name == "module.py":
+    if path.name in IN_PYTORCH:
         pytest.importorskip("torch")
     if path.suffix == ".cpp" and not (shutil.which("g++") or shutil.which("clang++")):
         pytest.skip("no C++ compiler")
     if path.name == "exam.py":
         how.update(causal=True, decimals=2, input_format="$h;[$X];$W_Q;$W_K;$W_V;$W_O")
-    if path.name in ("cache.py", "window.py"):
-        how.update(causal=True)
     return check(path, time_limit=30, **how)
 
 

@@ -20,7 +20,9 @@ def test_the_json_keys():
     assert (status, report["verdict"]) == (1, "WA")
     assert (case["name"], case["group"], case["verdict"]) == ("sample/example", "sample", "WA")
     assert case["time_ms"] > 0 and {"memory_mib", "message"} <= case.keys()
-    assert set(report["diagnosis"][0]) == {"stage", "message", "line", "cell", "fix", "partial_fix"}
+    keys = "stage message file line cell fix partial_fix"
+    assert set(report["diagnosis"][0]) == set(keys.split())
+    assert (report["limits"], report["uses"]) == ([], [])
     assert report["form"].startswith("class Solution") and report["not_run"] == 0
     assert (report["judged"], report["untested"]) == (True, [])
     assert report["features"][0] == {"name": "heads", "verdict": "WA", "detail": "h = 2"}

@@ -467,7 +467,7 @@ def test_javac_in_a_chinese_locale(monkeypatch):
         ("grade reports", "holds no submission"),
         ("grade subs --input-format $nope", "there is no $nope"),
         ("grade subs --run node --entry f", "not a part of one"),
-        ("grade subs --require wings", "no feature 'wings'"),
+        ("grade subs --require wings", "no feature or limit 'wings'"),
         ("grade subs --mask-shape B,Q", "is not a shape"),
         ("grade subs --csv old.csv", "add --force"),
         ("grade subs --csv subs/a.py --force", "end it in .csv"),

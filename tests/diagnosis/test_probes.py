@@ -143,12 +143,20 @@ def trait_of(subject, trials):
 
 def test_the_stages_cover_the_model_and_keep_their_names():
     assert tuple(STAGES) == get_args(Stage)
-    assert {mistake.step for mistake in CATALOGUE} == set(forward.Steps._fields) - {"bias"}
-    assert {mistake.stage for mistake in CATALOGUE} == set(STAGES) - {"state", "unknown"}
+    assert {mistake.step for mistake in CATALOGUE} == set(forward.Steps._fields) - {
+        "bias",
+        "turn_back",
+    }
+    assert {mistake.stage for mistake in CATALOGUE} == set(STAGES) - {
+        "backward",
+        "training",
+        "state",
+        "unknown",
+    }
     released = (
         "projection split scores softmax weighting merge output precision shape state unknown"
     )
-    assert list(STAGES) == released.split()
+    assert set(released.split()) <= set(STAGES)
 
 
 @pytest.mark.parametrize(

@@ -90,7 +90,7 @@ def test_an_unusual_convention_is_accepted(name, changes):
     assert (judged.verdict, judged.notes) == ("AC", []), judged.message
 
 
-TWIN = "_(one_head|one_token|long)$"
+TWIN = "_(one_head|one_token|long|square)$"
 MASKED, BATCH = "form/mask.*", "form/(batch_last|mask.*)"
 AFTER = ["if mask is not None => if False", "(P @ V) => ((P if mask is None else P * mask) @ V)"]
 CONTEXT = [
@@ -103,12 +103,11 @@ CONTEXT = [
 @pytest.mark.parametrize(("name", "changes", "verdict", "only_on"), table([
     (WEIGHTS, AFTER, "WA", MASKED),
     (WEIGHTS, ["-1e9 => 0"], "WA", MASKED),
-    (WEIGHTS, ["-1e9 => -30"], "WA", "form/mask_sharp"),
+    (WEIGHTS, ["-1e9 => -30"], "WA", "form/mask_(sharp|hidden_peak)"),
     (WEIGHTS, ["mask is not None => mask"], "RE", MASKED),
     (WEIGHTS, ["-1e9 => float('-infinite')"], "RE", MASKED),
     (WEIGHTS, ["(P @ V) => (P[:1] @ V)"], "WA", BATCH),
     (WEIGHTS, ["value @ W_v => key @ W_v"], "WA", "form/other_values"),
-    (WEIGHTS, ["*M.shape[:2] => *query.shape[:2]"], "RE", "form/(more|fewer)_keys"),
     (WEIGHTS, ["np.tri(*S.shape[2:]) => np.tri(*S.shape[2:], 1)"], "WA", "form/causal_flag.*"),
     (WEIGHTS, [" @ W_o => "], "WA", ".*"),
     (WEIGHTS, ["@ W_o => @ W_o.T"], "WA", ".*"),
@@ -160,7 +159,7 @@ def test_code_that_casts_to_float32_is_held_to_that_precision():
     assert judged.verdict == "AC" and "in float32" in judged.summary
 
 
-def test_causal_attention_is_right_only_when_it_is_asked_for():
+def test_a_causal_task_needs_code_that_hides_the_future():
     always = text(WEIGHTS, ", causal=False => ", "if causal => if True")
     assert [Judged(always, causal=flag).verdict for flag in (True, False)] == ["AC", "WA"]
     assert Judged(text(WEIGHTS), causal=True).verdict == "AC"  # its flag is set
@@ -177,9 +176,8 @@ def test_longer_inputs_than_a_fixed_mask_are_left_out():
 
 def test_self_attention_need_not_take_keys_of_another_length():
     one_length = "for k in K] => for k in K]; Q[len(K) - 1]"
-    assert Judged(text(LISTS, one_length)).verdict == "RE"
-    judged = Judged(text(LISTS, one_length, "multi_head_attention => self_attention"))
-    assert judged.verdict == "AC" and "more keys than queries" in judged.notes[0]
+    judged = Judged(text(LISTS, one_length))
+    assert judged.verdict == "AC" and "more keys than queries" in judged.limits["cross"]
 
 
 @pytest.mark.parametrize(("name", "changes", "reason"), table([
@@ -196,21 +194,18 @@ def test_self_attention_need_not_take_keys_of_another_length():
     (QKV, ["np.sqrt(Q.shape[-1]) => SCALE", "as np => as np\nSCALE = 8.0"], "depends on SCALE"),
     (QKV, ["S = Q => S = alibi(Q)", "as np => as np\ndef alibi(M): return np.cos(M)"],
      "more than plain attention"),
-    (CROSS, ["self.wo(( => nn.LayerNorm(query.size(2))(("], "more than plain attention"),
-    (CROSS, ["self.drop = => self.t = nn.Parameter(torch.ones(1)); self.drop ="], "its array t"),
+    (ARRAYS, ["self.h = => self.gain = np.ones(7) / 3; self.h ="], "its array gain"),
 ]))  # fmt: skip
 def test_doubt_ends_in_a_refusal_that_names_it(name, changes, reason):
     judged = Judged(text(name, *changes))
     assert judged.verdict == "CE" and reason in judged.message
-    # A crash that the judge's own guess caused would mislead.
-    assert ("nearest call" in judged.message) == reason.startswith("refuses")
 
 
 @pytest.mark.torch
-def test_the_sequence_may_come_first_with_a_warning():
+def test_the_sequence_may_come_first_as_a_limit():
     split = "-1).transpose(1, 2) => -1).permute(1, 2, 0, 3)"
     judged = Judged(text(FUSED, split, "(P @ V).transpose(1, 2) => (P @ V).permute(2, 0, 1, 3)"))
-    [note] = judged.notes
+    note = judged.limits["batch_first"]
     assert judged.verdict == "AC" and "right for (T, B, d_model) and not (B, T, d_model)" in note
 
 

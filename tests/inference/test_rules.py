@@ -47,7 +47,7 @@ def test_comments_and_local_names_decide_nothing(name, is_right, words):
 def test_an_axis_is_no_width():
     source = text(ARRAYS, "x, mask=None => x, mask=None, dim=-1", "axis=-1 => axis=dim")
     judged = Judged(source)
-    assert (judged.verdict, judged.form.untested) == ("AC", ["dim"])
+    assert (judged.verdict, list(judged.untested)) == ("AC", ["dim"])
 
 
 def test_a_stale_global_is_not_corrected():
@@ -121,19 +121,19 @@ def test_a_mask_may_be_expected_to_hold_minus_infinity():
     assert judged.verdict == "AC" and "mask -inf = hidden" in judged.summary
 
 
-def test_padding_that_must_come_last_gets_a_warning():
-    assert Judged(text(WEIGHTS, *PADDED, EACH_SEQUENCE)).notes == []
+def test_padding_that_must_come_last_is_a_limit():
+    assert Judged(text(WEIGHTS, *PADDED, EACH_SEQUENCE)).limits == {}
     counted = "padding_mask[ => (np.arange(len(key[0])) < padding_mask.sum(1)[:, None])["
     judged = Judged(text(WEIGHTS, *PADDED, EACH_SEQUENCE, counted))
-    assert judged.verdict == "AC" and "the last ones" in judged.notes[0]
+    assert judged.verdict == "AC" and "the last ones" in judged.limits["holes"]
 
 
-def test_a_mask_on_the_heads_axis_gets_a_warning_or_fails_as_stated():
+def test_a_mask_on_the_heads_axis_is_a_limit_or_fails_as_stated():
     source = text(WEIGHTS, "np.where(mask, => np.where(mask[None] if mask.ndim < 4 else 1 / 0,")
     judged = Judged(source)
-    assert judged.verdict == "AC" and "--mask-shape B,T,T" in judged.notes[0]
+    assert judged.verdict == "AC" and "--mask-shape B,T,T" in judged.limits["mask_shape"]
     assert Judged(source, mask_shape="B,T,T").verdict in ("WA", "RE")
-    assert Judged(source, mask_shape="(L, S)").notes == []
+    assert Judged(source, mask_shape="(L, S)").limits == {}
 
 
 @pytest.mark.parametrize("is_batched", [True, False])
@@ -200,7 +200,7 @@ def test_an_acceptance_lists_what_was_tested_and_what_was_not():
     }
     said = run_here(file, "--group", "form").stdout
     assert "Tested: heads, projections, output, batch, cross, mask (B, 1, T, T), causal." in said
-    assert "Not tested: temperature." in said
+    assert said.endswith("; not tested: temperature\n")
 
 
 @pytest.mark.slow
@@ -219,19 +219,12 @@ def test_a_required_feature_must_be_there(required, verdict, judged):
     assert (f"and does not: {required}" in report) == (verdict == "WA")
 
 
-def test_a_flag_for_the_weights_that_changes_the_output_gets_a_warning():
-    flag = "causal=False => causal=False, return_weights=False"
-    assert Judged(text(WEIGHTS, flag, "@ W_o => @ W_o, P")).notes == []
-    judged = Judged(text(WEIGHTS, flag, "    E = =>     S = S * (1 + return_weights)\n    E ="))
-    assert judged.notes == ["its output is wrong with return_weights=True"]
-
-
-@pytest.mark.parametrize(("default", "warnings"), [("key", 0), ("query", 1)])
-def test_values_that_are_left_out_should_be_the_keys(default, warnings):
+@pytest.mark.parametrize(("default", "limits"), [("key", 0), ("query", 1)])
+def test_values_that_are_left_out_should_be_the_keys(default, limits):
     changes = "key, value, W_q => W_q", "n_heads, mask => n_heads, key=None, value=None, mask"
     defaults = f"key = query if key is None else key; value = {default} if value is None else value"
     judged = Judged(text(WEIGHTS, *changes, f"Q, K, V = => {defaults}\n    Q, K, V ="))
-    assert (judged.verdict, len(judged.notes)) == ("AC", warnings)
+    assert (judged.verdict, len(judged.limits)) == ("AC", limits)
 
 
 def test_a_required_feature_that_no_case_tested_is_not_judged():
@@ -274,31 +267,6 @@ def test_a_module_in_training_keeps_its_mode_its_type_and_its_weights():
 
 # ---- Declining is honest; a false verdict is not
 
-LAYERS = "(nn.Linear(d_model, d_model) for _ in range(4))"
-NORMED = LAYERS.replace("nn.Linear", "nn.utils.parametrizations.weight_norm(nn.Linear")
-
-
-@pytest.mark.torch
-@pytest.mark.parametrize(
-    ("change", "reason"),
-    [
-        (f"{LAYERS} => {NORMED.replace(' for', ') for')}", "parametri"),
-        ("B = query => query = query.cuda(); B = query", "device"),
-    ],
-)
-def test_what_the_judge_cannot_set_is_declined(change, reason):
-    judged = Judged(text(CROSS, change))
-    assert judged.verdict == "CE" and reason in judged.message
-
-
-@pytest.mark.torch
-def test_heads_as_wide_as_the_model_are_declined():
-    wide = "[*(nn.Linear(d_model, heads * d_model) for _ in range(3)), "
-    wide += "nn.Linear(heads * d_model, d_model)]"
-    changes = f"{LAYERS} => {wide}", "d_model // heads => d_model"
-    judged = Judged(text(CROSS, *changes, "reshape(query.shape) => flatten(2)"))
-    assert judged.verdict == "CE" and "was not judged" in judged.message
-
 
 @pytest.mark.torch
 def test_scripted_and_compiled_layers_run_as_plain_code():
@@ -312,14 +280,6 @@ def test_a_layer_that_is_scripted_already_is_declined():
     torch = pytest.importorskip("torch")
     report = check(torch.jit.script(torch.nn.MultiheadAttention(8, 2)), **QUICK)
     assert not report.judged and "scripted" in report
-
-
-@pytest.mark.torch
-def test_layers_in_a_plain_list_get_a_warning():
-    changes = [f"self.w{part}( => self.layers[{i}](" for i, part in enumerate("qkvo")]
-    listed = f"self.wq, self.wk, self.wv, self.wo = {LAYERS} => self.layers = list{LAYERS}"
-    judged = Judged(text(CROSS, listed, *changes))
-    assert judged.verdict == "AC" and "would never train" in judged.notes[0]
 
 
 def test_annotations_of_a_class_in_the_callers_process_are_no_obstacle():

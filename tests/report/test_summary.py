@@ -23,7 +23,7 @@ def test_a_warning_that_every_case_gives_is_said_once():
 
 def test_a_parameter_whose_cases_were_not_chosen_is_listed_as_untested():
     report = check(write("attempt.py", text(ARRAYS)), group="sample")
-    assert report.accepted and report.untested == ["mask"] and "Not tested: mask." in report
+    assert report.accepted and report.untested == ["mask"] and report.endswith("not tested: mask")
 
 
 def test_a_crash_outranks_a_missing_feature():

@@ -105,11 +105,10 @@ def test_a_position_bias_is_judged_on_a_long_input():
     assert "WA: wrong answer" in judged(wraps_around, *flags)
 
 
-def test_the_check_of_the_docs_gives_its_warning():
+def test_the_check_of_the_docs_finds_its_fault():
     listing = Path("src/mha_judge/checks/calls.py")
     example = next(code for code in EXAMPLES if "@check" in code)
     write(listing, listing.read_text("utf-8") + example)
-    warning = "it draws random numbers"
     noisy = text(WEIGHTS, "@ W_o => @ W_o + 1e-9 * np.random.rand()")
-    assert warning in judged(noisy, "--group", "sample")
-    assert warning not in judged(text(WEIGHTS), "--group", "sample")
+    assert "WA: wrong answer" in judged(noisy, "--case", "form/repeatable")
+    assert "AC: accepted" in judged(text(WEIGHTS), "--case", "form/repeatable")

@@ -16,16 +16,23 @@ from mha_judge.variants.causal import ALWAYS
 from support import run_here
 
 SHAPES = [(1, 1, 1), (2, 4, 4), (7, 6, 2), (20, 4, 2)]
-SEATS = {"batch_first": 0, "batch_last": 3, "mask": 1, "padding": 1}  # within a batch
+SEATS = {
+    "batch_first": 0,
+    "batch_last": 3,
+    "mask": 1,
+    "padding": 1,
+    "other_layout": 3,
+}  # within a batch
 EXTRA_KEYS = {"other_keys": 0, "other_values": 0, "more_keys": 2, "fewer_keys": -1}
 MASKS = {"mask", "padding"}
-CACHES = {"cache", "cache_from_empty", "cache_again"}
+CACHES = {"cache", "cache_from_empty", "cache_again", "cache_in_twos", "cache_long_prompt"}
+NAMES = [name for name in FEATURES if name != "backward" and "switch" not in name]
 # No call has two features of one of these sets, or positions with keys from another sequence.
 APART = [{"groups", "one_key_head"}, {"tiles", "ragged_tiles"}, {*CACHES, "padding"}]
 APART += [{*EXTRA_KEYS, *names} for names in (CACHES, ["rope"], ["window"])]
 APART += [{"padding", "window"}]
-PAIRS = [pair for pair in combinations(FEATURES, 2) if not any(set(pair) <= s for s in APART)]
-COMBINED = ["", *FEATURES, *map("+".join, PAIRS), "other_values+mask+padding+causal_flag+dropout"]
+PAIRS = [pair for pair in combinations(NAMES, 2) if not any(set(pair) <= s for s in APART)]
+COMBINED = ["", *NAMES, *map("+".join, PAIRS), "other_values+mask+padding+causal_flag+dropout"]
 
 
 def having(names, *shape, causal=False):
@@ -50,10 +57,11 @@ def tokens(p):
 def seen_by_each(p):
     """For each query, the keys that none of the features hides."""
     names, count = names_of(p), len(tokens(p)[1])
-    padded = (1 if "batch_last" in names else 2) + p.neighbour
+    padded = (1 if {"batch_last", "other_layout"} & {*names} else 2) + p.neighbour
     kept = max(count - padded % 3, 1) if "padding" in names else count
     prompt = max((p.T + 1) // 2, p.T - 4) if CACHES & set(names) else p.T
     prompt = 1 if "cache_from_empty" in names else prompt
+    prompt = max(p.T - 1, 1) if "cache_long_prompt" in names else prompt
     drawn = np.random.RandomState(1 + p.neighbour).random_sample((p.T, count)) < 0.55
 
     def sees(t, s):
@@ -62,7 +70,8 @@ def seen_by_each(p):
         if "window" in names and not 0 <= t - s <= 2:
             return False
         if CACHES & set(names) and (t >= prompt or s >= prompt):
-            return s <= t
+            is_first_of_two = "cache_in_twos" in names and t >= prompt and (t - prompt) % 2 == 0
+            return s <= t + is_first_of_two
         if "window" in names and s == t:
             return True
         return "mask" not in names or drawn[t, s] or s == min(t // 2, kept - 1)

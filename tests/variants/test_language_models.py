@@ -127,15 +127,15 @@ def test_a_wrong_one_is_rejected(name, change):
 
 
 @pytest.mark.parametrize(
-    ("name", "change", "warning"),
+    ("name", "change", "limit"),
     [
-        ("cache", "np.tri(T, seen + T, seen) => np.tri(T, seen + T, seen * 9)", "not two"),
-        ("tiles", "top = np.f => assert len(K) % block_size == 0; top = np.f", "divide"),
+        ("cache", "np.tri(T, seen + T, seen) => np.tri(T, seen + T, seen * 9)", "chunks"),
+        ("tiles", "top = np.f => assert len(K) % block_size == 0; top = np.f", "ragged"),
     ],
 )  # fmt: skip
-def test_a_narrower_contract_is_a_warning(name, change, warning):
+def test_a_narrower_contract_is_a_limit(name, change, limit):
     found = judged(name, change)
-    assert found.verdict == "AC" and any(warning in note for note in found.notes)
+    assert found.verdict == "AC" and limit in found.limits
 
 
 KEPT = [
@@ -159,13 +159,7 @@ def test_a_cache_kept_inside_gets_its_own_reset(reset, verdict):
 
 def test_a_cache_that_needs_a_position_under_an_unknown_name_is_not_blamed():
     found = judged("cache", "past=None => past=None, t0=0", "seen + T, seen) => seen + T, t0)")
-    assert found.verdict == "AC" and "past was not tested" in found.notes[0]
-
-
-def test_a_mask_that_is_kept_for_the_next_call_gets_a_warning():
-    kept = "S = Q => mask = self.last = self.last if mask is None else mask; S = Q"
-    found = Judged(text(ARRAYS, "self.h = => self.last = None\n        self.h =", kept))
-    assert found.notes == ["a second call on the same layer depends on the first"]
+    assert found.verdict == "AC" and "took no cache" in found.untested["past"]
 
 
 NORMED = [

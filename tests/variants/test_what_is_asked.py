@@ -9,7 +9,7 @@ CAUSAL = [
 ]
 
 
-def test_padding_that_is_refused_with_holes_gets_no_warning():
+def test_padding_that_is_refused_with_holes_is_accepted():
     hiding = "assert (np.diff(1 * mask) >= 0).all(); S = np.where(mask, -1e9, S)"
     changes = f"S = np.where(mask, -1e9, S) => {hiding}", "mask => padding_mask"
     judged = Judged(text(ARRAYS, *changes))
@@ -19,7 +19,7 @@ def test_padding_that_is_refused_with_holes_gets_no_warning():
 def test_a_mask_that_is_a_switch_for_causal_attention_is_no_crash():
     changes = "mask is not None => mask", "where(mask, -1e9, S) => where(np.tri(len(x)), S, -1e9)"
     judged = Judged(text(ARRAYS, *changes))
-    assert judged.verdict == "AC" and "a switch for causal attention" in judged.notes[0]
+    assert judged.verdict == "AC" and "a switch for causal attention" in judged.untested["mask"]
 
 
 def test_the_causal_triangle_may_start_in_either_corner():
@@ -28,9 +28,9 @@ def test_the_causal_triangle_may_start_in_either_corner():
     assert judged.verdict == "AC" and {"form/causal_flag", "form/more_keys"} <= judged.ran
 
 
-def test_features_that_it_refuses_together_are_left_out_with_a_warning():
+def test_features_that_it_refuses_together_are_listed_as_untested():
     judged = Judged(text(QKV, *CAUSAL, "if causal: => if causal:\n        assert mask is None"))
-    assert judged.verdict == "AC" and "refuses to be called" in judged.notes[0]
+    assert judged.verdict == "AC" and "refuses to be called" in judged.untested["mask+causal_flag"]
 
 
 DROPOUT = [

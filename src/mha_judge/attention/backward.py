@@ -27,7 +27,7 @@ class Backward(Feature):
     gives: tuple[str, ...] = setting(("X",))  # the names of the gradients that are judged
     pairs: tuple[tuple[str, str], ...] = setting(())  # where it leaves each, and whose that is
     averages: str = setting("")  # B, T or both, where the weights' gradients are means over those
-    is_costly = True
+    is_costly = has_tables = True
 
     def precision(self, problem: Problem) -> float:
         return 2.0**-53  # any at all keeps the scores within bounds

@@ -196,6 +196,8 @@ def _agrees_with_a_plain_call(features: tuple[Feature, ...], subject: Subject) -
     wanted = subject.prober.answer_to(attempt.problem)
     if attempt.right or wanted is None:
         return held() if attempt.right else None
+    if attempt.crash and attempt.refused:
+        return unknown(Message("it refuses to be called {how}", how=phrase(features)))
     if attempt.crash:
         seen = Message("it crashes with {error}", error=attempt.crash.brief)
         return fault(

@@ -38,6 +38,7 @@ TASKS = {  # each has a file in starters/, and is judged with these flags
     "window": ["--causal"],
     "tiles": [],
     "backward": [],
+    "latent": ["--causal", "--require", "cache"],
 }
 
 
@@ -52,9 +53,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     starter, flags = _starter(args.file, args.form), list[str]()
     if args.task and starter != STARTERS["Python"]["class"]:
-        raise UsageError("--task writes a Python function; leave out --form, and name a .py file")
+        raise UsageError("--task writes Python; leave out --form, and name a .py file")
     if args.task:
-        starter, flags = f"{args.task}.py", [*TASKS[args.task], "--require", args.task]
+        feature = "core" if args.task == "latent" else args.task
+        starter, flags = f"{args.task}.py", [*TASKS[args.task], "--require", feature]
     file = args.file or Path(starter)
     code = (FOLDER / starter).read_text("utf-8")
     write_text(file, PROSE.sub(lambda found: translated(found[0]), code), args.force)

@@ -51,7 +51,8 @@ def investigate(loaded: Loaded, inquiry: Inquiry) -> Investigated | None:
     if unasked := locator.unasked_feature():
         return Investigated(unasked, inquiry.calls)
     # On weights of its own, its numbers mean nothing and its sizes little.
-    found = locator.at([], None) if binding.has_unset_weights and trace.made else locator.finding()
+    is_unreadable = binding.has_unset_weights and trace.made and not locator.gives_nothing
+    found = locator.at([], None) if is_unreadable else locator.finding()
     is_only_unfinished = locator.gives_nothing and O not in trace.reached and not trace.noticed
     if inquiry.calls <= 0 or is_only_unfinished:
         return Investigated(found, inquiry.calls)

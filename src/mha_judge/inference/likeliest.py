@@ -82,5 +82,7 @@ def _rivals(best: Tried, failed: list[Tried]) -> list[Tried]:
         if nearness(tried) >= nearness(best) and not tried.ran_away:
             convention = tried.convention
             supplies = repr(list(convention.supplies.values()))
-            rivals.setdefault((convention.layout, supplies, convention.form.sizes), tried)
+            rivals.setdefault(
+                (convention.layout, supplies, convention.form.sizes, convention.wiring.order), tried
+            )
     return list(rivals.values())[:MOST_RIVALS]

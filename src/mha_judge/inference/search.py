@@ -55,7 +55,8 @@ def search(prober: Prober, signature: Signature) -> Found:
             if all(attempt.output is None and not attempt.ran_away for attempt in failed):
                 reason = Message("it has too many ways to be called, and none that was tried ran")
                 crash = max(failed, key=Progress.of).crash
-                raise declined(prober.target, reason, Step.BUILD) from crash and crash.error
+                cause = crash.error if crash else None
+                raise declined(prober.target, reason, Step.BUILD) from cause
             break
     return Found(likeliest(prober, failed), None)
 

@@ -48,6 +48,8 @@ class Locator:
         trace, stages = self.trace, stages or ["unknown"]
         crash = self._crash(node) if tells_crash else ""
         has_scores = SCORES in trace.reached
+        if trace.problem.has(Backward) and node and trace.code.line_of(node) not in trace.usual:
+            stages = ["backward"] if trace.usual else stages  # for a line that only it runs
         facts = trace.run.printed, bool(crash), bool(trace.usual), has_scores
         line = trace.code.line_of(node) if node else None
         return Finding(
@@ -201,8 +203,6 @@ class Locator:
     def _with_mask(self, stages: list[Stage], fault: Step, noticed: Step) -> list[Stage]:
         """The stages, widened where the fault lies in a feature's own line."""
         trace = self.trace
-        if "backward" in stages or (trace.problem.has(Backward) and not trace.is_usual(noticed)):
-            return ["backward"] if trace.usual else stages
         if trace.usual and not trace.is_usual(noticed):  # what it is given says little of its aim
             stages = [*stages, "unknown"]
         is_masking = fault is trace.overwriter or trace.applies_mask(fault)

@@ -1,0 +1,96 @@
+"""What a submission's own parameters offer must be right: a mask, a switch, a cache, a second call."""
+
+import pytest
+
+from forms import ARRAYS, CROSS, QKV, WEIGHTS, Judged, table, text
+from support import ROOT, run_here, write
+
+KEEPS_ITS_MASK = [
+    "self.h = => self.last = None\n        self.h =",
+    "S = Q => mask = self.last = self.last if mask is None else mask; S = Q",
+]
+HIDES_AFTER_EXP = [
+    "S = np.where(mask, -1e9, S) => pass",
+    "P = E => E = E if mask is None else E * mask; P = E",
+]
+SWITCH = "mask=None => mask=None, need_weights=False"
+PADDING = "mask=None => key_padding_mask=None", "if mask is => if (mask := key_padding_mask) is"
+
+
+@pytest.mark.parametrize(("name", "changes", "verdict", "case"), table([
+    (ARRAYS, KEEPS_ITS_MASK, "RE", "form/second_call"),
+    (ARRAYS, HIDES_AFTER_EXP, "WA", "form/mask_hidden_peak"),
+    (ARRAYS, ["where(mask, => where(mask.reshape(7, -1),"], "RE", "form/mask"),
+    (WEIGHTS, PADDING, "RE", "form/padding"),
+    (QKV, [SWITCH, "not None => not None and not need_weights"], "WA", "form/mask+switch"),
+    (QKV, [SWITCH, "return P => assert_free = 1 / (1 - need_weights); return P"], "RE", "form/switch"),
+    (ARRAYS, ["mask=None => mask=None, alibi=False"], "WA", "form/switched_on"),
+    (ARRAYS, ["MultiHeadAttention => RotaryAttention"], "WA", "form/rope"),
+    (CROSS, ["dropout=0.1 => dropout=0.1, batch_first=True"], "RE", "form/other_layout"),
+    (CROSS, ["view(B, -1, => view(B, query.size(1),"], "RE", "form/more_keys"),
+]))  # fmt: skip
+def test_a_fault_fails(name, changes, verdict, case):
+    judged = Judged(text(name, *changes))
+    assert judged.verdict == verdict and case in judged.failed, judged.failed
+
+
+def test_a_switch_is_tested_both_ways():
+    judged = Judged(text(QKV, SWITCH))
+    assert judged.verdict == "AC" and "switches" in judged.tested
+
+
+def test_a_switch_that_returns_only_the_weights_is_untested():
+    judged = Judged(text(QKV, SWITCH, "return P @ V, P => return P if need_weights else P @ V"))
+    assert judged.verdict == "AC" and "need_weights" in judged.untested
+
+
+def test_the_attribute_that_is_kept_is_named_with_its_line():
+    source = text(ARRAYS, *KEEPS_ITS_MASK)
+    assert Judged(source).lines == [source[: source.index("mask = self.last")].count("\n") + 1]
+
+
+def test_a_stateless_layer_that_refuses_two_masks_is_not_said_to_keep_state():
+    two = "mask=None): => mask=None, padding_mask=None):\n        assert mask is None or padding_mask is None"
+    judged = Judged(
+        text(
+            ARRAYS,
+            two,
+            "if mask is not None => if (mask := padding_mask if mask is None else mask) is not None",
+        )
+    )
+    assert judged.verdict == "AC" and "form/second_call" in judged.ran
+
+
+def example(name, *changes):
+    source = (ROOT / "examples" / f"{name}.py").read_text("utf-8")
+    for old, new in (change.split(" => ") for change in changes):
+        assert old in source
+        source = source.replace(old, new)
+    return source
+
+
+def test_a_cache_that_comes_back_as_it_went_in_fails():
+    assert "form/cache" in Judged(example("cache", "W_O, (K, V) => W_O, past")).failed
+
+
+def test_a_prompt_may_be_longer_than_the_window():
+    changes = [
+        "past=None => window, past=None",
+        "np.tri(T, seen + T, seen) => np.tri(T, seen + T, seen) - np.tri(T, seen + T, seen - window)",
+    ]
+    assert Judged(example("cache", *changes)).verdict == "AC"
+    early = "    seen = =>     cut = window + 1 if past is None and use_cache else len(K[0])\n    K, V = K[:, -cut:], V[:, -cut:]\n    seen ="
+    source = example("cache", *changes, early, "past=None => past=None, use_cache=False")
+    assert "form/window+cache_long_prompt" in Judged(source).failed
+
+
+@pytest.mark.parametrize(("hides", "verdict"), [("true", "AC"), ("false", "WA")])
+def test_only_the_tasks_convention_is_tried(hides, verdict):
+    assert Judged(text(ARRAYS), mask_hides=hides).verdict == verdict
+
+
+def test_the_last_line_carries_the_limits_and_require_makes_one_a_fault():
+    file = write("attempt.py", example("cache", "seen + T, seen) => seen + T, seen * 9)"))
+    assert run_here(file, "--group", "form").stdout.endswith("; limits: chunks\n")
+    done = run_here(file, "--group", "form", "--require", "chunks")
+    assert done.returncode == 1 and "form/cache_in_twos" in done.stdout

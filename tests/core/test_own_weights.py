@@ -1,0 +1,186 @@
+"""A layer that no reference serves is judged by its core, and a spoilt twin names its line."""
+
+import pytest
+
+from forms import CROSS, Judged, text
+from mha_judge import UsageError, check
+from support import ROOT, run, write
+
+pytestmark = pytest.mark.torch
+LATENT = "module_latent"
+SOFTMAX, OUTPUT = (
+    "torch.softmax(S, dim=-1)",
+    "self.wo((P @ V).transpose(1, 2).reshape(query.shape))",
+)
+LAYERS = "(nn.Linear(d_model, d_model) for _ in range(4))"
+DISTANCE = "(torch.arange(S.shape[2])[:, None] - torch.arange(S.shape[3])).abs()"
+
+
+def owning(code):
+    return f"self.drop = => self.{code}; self.drop ="
+
+
+def before_the_mask(code):
+    return f"        if mask is =>         {code}\n        if mask is"
+
+
+EXTRAS = {
+    "a norm on Q and K": [
+        owning("q_norm, self.k_norm = nn.RMSNorm(self.d_k), nn.RMSNorm(self.d_k)"),
+        "S = Q @ K => S = self.q_norm(Q) @ self.k_norm(K)",
+    ],
+    "a norm with no weights": ["S = Q @ K => S = nn.functional.rms_norm(Q, [self.d_k]) @ K"],
+    "a soft cap": [before_the_mask("S = 30 * (S / 30).tanh()")],
+    "ALiBi": [
+        owning("alibi = 0.5 ** torch.arange(1.0, heads + 1)[:, None, None]"),
+        before_the_mask(f"S = S - self.alibi * {DISTANCE}"),
+    ],
+    "a learned bias": [
+        owning("table = nn.Embedding(64, heads)"),
+        before_the_mask(f"S = S + self.table({DISTANCE}).permute(2, 0, 1)"),
+    ],
+    "sinks": [
+        owning("sinks = nn.Parameter(torch.zeros(heads, 1, 1))"),
+        f"{SOFTMAX} => torch.cat([S, self.sinks.expand(*S.shape[:3], 1)], 3).softmax(3)[..., :-1]",
+    ],
+    "a gate": [
+        owning("gate = nn.Linear(d_model, d_model)"),
+        "reshape(query.shape)) => reshape(query.shape) * self.gate(query).sigmoid())",
+    ],
+    "a residual": [f"{OUTPUT} => query + {OUTPUT}"],
+    "a block": [
+        owning(
+            "mlp = nn.Sequential(nn.LayerNorm(d_model), nn.Linear(d_model, d_model), nn.GELU())"
+        ),
+        f"return {OUTPUT} => x = query + {OUTPUT}; return x + self.mlp(x)",
+    ],
+    "parametrised weights": [
+        f"{LAYERS} => (nn.utils.parametrizations.weight_norm(layer) for layer in {LAYERS})"
+    ],
+    "heads as wide as the model": [
+        f"{LAYERS} => *(nn.Linear(d_model, heads * d_model) for _ in range(3)), "
+        "nn.Linear(heads * d_model, d_model)",
+        "d_model // heads => d_model",
+        "reshape(query.shape) => flatten(2)",
+    ],
+}
+
+
+def line_of(source, words):
+    return source[: source.index(words)].count("\n") + 1
+
+
+@pytest.mark.parametrize("extra", EXTRAS)
+def test_work_around_the_core_is_accepted_unless_the_scale_is_spoilt(extra):
+    judged = Judged(text(CROSS, *EXTRAS[extra]))
+    assert judged.verdict == "AC", judged.message
+    assert {"core", "heads", "batch", "mask", "dropout", "gradients"} <= judged.tested
+    assert "not compared with a reference" in judged.untested["projections"]
+    source = text(CROSS, *EXTRAS[extra], "math.sqrt(self.d_k) => math.sqrt(2 * self.d_k)")
+    spoilt = Judged(source, checks=["core"])
+    assert spoilt.verdict == "WA" and "are scaled by" in spoilt.message
+
+
+def test_latent_attention_is_tested_with_its_cache_and_its_rotation():
+    judged = Judged(text(LATENT))
+    assert judged.verdict == "AC" and {"core", "causal", "rope", "cache"} <= judged.tested
+
+
+@pytest.mark.parametrize(
+    ("change", "case", "words"),
+    [
+        ("Q.shape[-1] ** => self.d_k **", "core", "S = S /"),
+        ("self.h, -1).transpose(1, 2) => -1).view(len(M), self.h, M.shape[1], -1)", "core", "M.view"),
+        ("S.softmax(-1) => S.softmax(-2)", "core", "P = S"),
+        ("(P @ V).transpose(1, 2) => (P @ V)", "core", "H = ("),
+        ("heads(self.up_v( => heads(self.up_k(", "core", "V = self"),
+        ("triu(start + 1) => triu(start + 2)", "seen_keys", None),
+        ("first * sin + => -first * sin +", "rotation", None),
+        ("to_place(x), start) => to_place(x), 0)", "cache", None),
+        ("P = S.softmax(-1) => P = S.detach().softmax(-1)", "gradients", "P = S"),
+    ],
+)  # fmt: skip
+def test_a_broken_property_is_named_with_its_line(change, case, words):
+    source = text(LATENT, change)
+    judged = Judged(source, checks=[case], causal=True)
+    assert judged.failed == {f"form/{case}"}, judged.message
+    assert judged.lines == [words and line_of(source, words)]
+
+
+ABSORBED = [
+    "K = self.heads(self.up_k(latent)) => W = self.up_k.weight.view(self.h, self.d_k, -1)",
+    "Q[..., : self.d_k] @ K.mT => (Q[..., : self.d_k] @ W) @ latent[:, None].mT",
+]
+
+
+def test_an_absorbed_weight_does_not_change_the_width():
+    assert Judged(text(LATENT, *ABSORBED), checks=["core"]).verdict == "AC"
+    from_rank = "Q.shape[-1] ** => (W.shape[-1] + place.shape[-1]) **"
+    assert Judged(text(LATENT, *ABSORBED, from_rank), checks=["core"]).verdict == "WA"
+
+
+def test_a_scale_may_be_folded_into_the_queries():
+    changes = (
+        "S = S / Q.shape[-1] ** 0.5 => pass",
+        "to_q(x)) => to_q(x)); Q = Q / Q.shape[-1] ** 0.5",
+    )
+    assert Judged(text(LATENT, *changes), checks=["core"]).verdict == "AC"
+
+
+def test_a_learned_scale_is_its_authors_choice():
+    changes = (
+        owning("tau = nn.Parameter(torch.ones(heads, 1, 1))"),
+        "/ math.sqrt(self.d_k) => * self.tau",
+    )
+    judged = Judged(text(CROSS, *changes), checks=["core", "scale"])
+    assert judged.verdict == "AC" and "learned" in judged.untested["scale"]
+
+
+@pytest.mark.parametrize(
+    ("extra", "change", "case"),
+    [
+        ("ALiBi", "S - self.alibi => S + self.alibi", "position_bias"),
+        ("a residual", "S = S.masked_fill => S.masked_fill", "mask"),
+        ("a residual", "wv(value) => wv(key)", "inputs"),
+        ("a residual", f"self.drop({SOFTMAX}) => self.drop(S).softmax(-1)", "dropout_in_training"),
+    ],
+)
+def test_its_features_are_tested_too(extra, change, case):
+    assert Judged(text(CROSS, *EXTRAS[extra], change), checks=[case]).failed == {f"form/{case}"}
+
+
+def test_a_cap_after_the_mask_lets_the_future_in():
+    source = text(LATENT, "P = S => S = 50 * (S / 50).tanh()\n        P = S", ", self.norm => , _")
+    source = source.replace("self.norm(self.down(x))", "self.down(x)")
+    judged = Judged(source, checks=["seen_keys"])
+    assert judged.verdict == "WA" and judged.lines == [line_of(source, "S = 50")]
+
+
+@pytest.mark.parametrize(("sign", "verdict"), [("-", "AC"), ("+", "WA")])
+def test_a_switch_for_alibi_is_turned_on(sign, verdict):
+    changes = "dropout=0.1 => dropout=0.1, alibi=False", owning("alibi = alibi")
+    source = text(CROSS, *changes, before_the_mask(f"S = S {sign} self.alibi * 0.5 * {DISTANCE}"))
+    assert Judged(source, checks=["switched_on"]).verdict == verdict
+
+
+def test_a_slip_in_plain_attention_is_still_held_against_the_reference():
+    judged = Judged(text(CROSS, f"{SOFTMAX} => S.sigmoid()"))
+    assert judged.verdict == "WA" and "own weights" not in judged.summary
+
+
+def test_any_choice_of_cases_gives_it_its_checks_and_stress_says_that_it_has_no_answers():
+    file = write("attempt.py", text(LATENT, "Q.shape[-1] ** => self.d_k **"))
+    report = check(file, group="sample")
+    assert report.verdict == "WA" and report.diagnosis[0].file == "attempt.py"
+    assert "own weights" in run("stress", file).stderr
+
+
+def test_the_starter_is_unfinished_and_its_command_accepts_the_example():
+    flags = run("new", "mine.py", "--task", "latent").stdout.split("mine.py")[-1].split()
+    assert "unfinished" in run("mine.py", *flags, "--group", "sample").stdout
+    assert run(ROOT / "examples" / "latent.py", *flags).returncode == 0
+
+
+def test_a_case_that_it_does_not_have_is_a_faulty_call():
+    with pytest.raises(UsageError, match="no case of this submission"):
+        check(write("attempt.py", text(LATENT)), case="form/wings")
