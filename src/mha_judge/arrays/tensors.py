@@ -6,7 +6,7 @@ import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -109,6 +109,10 @@ class PyTorch(Library):
     def seed(self, seed: int) -> None:
         if self.is_imported:
             self._torch.default_generator.manual_seed(seed)
+
+    def unadapted(self) -> AbstractContextManager[object]:
+        """A block for the judge's own work on tensors, which an adapter would only slow."""
+        return self._torch._C.DisableTorchFunction() if self.is_imported else nullcontext()  # type: ignore[no-any-return, unused-ignore]
 
     def random_state(self) -> object:
         return self._torch.get_rng_state().numpy().tobytes() if self.is_imported else None

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..arrays import TORCH
 from ..arrays.adapting import Adapter, adapting
 from ..attention.problem import Array, Problem
 from ..messages import Joined, Message, Text
@@ -60,6 +61,7 @@ class Binding:
 
     form = Form()
     has_unset_weights = False  # it runs on weights of its own, which the judge could not set
+    misfit = ""  # the attribute of a layer that is named as Q, K, V or O, and has another size
 
     def setting(self, scope: dict[str, Any], problem: Problem) -> Context:
         """Global state that the call needs, put back afterwards."""
@@ -103,7 +105,7 @@ def call(
                 built = binding.build(entry, problem, arguments)
             except BaseException as crash:  # exit() and KeyboardInterrupt are the submission's too
                 return Called(crash=crash, adapter=adapter)
-            with untraced():
+            with untraced(), TORCH.unadapted():
                 function = binding.bind(built, problem, arguments)
             if driver:
                 function = partial(driver, Ready(problem, built, arguments, function))

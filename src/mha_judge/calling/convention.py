@@ -109,6 +109,10 @@ class Convention(Binding):
         return bool(self.wiring.unknown)
 
     @property
+    def misfit(self) -> str:  # type: ignore[override]
+        return self.wiring.misfit
+
+    @property
     def implies_heads(self) -> bool:
         """Whether the shapes of its arguments tell it the number of heads."""
         return "h" in self.layout or self.weights.is_by_head

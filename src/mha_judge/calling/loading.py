@@ -72,6 +72,9 @@ class Loaded:
         """The lines of each top-level statement that the entry needs, other than imports."""
         return list(dict.fromkeys(statement.span for statement in self._own_statements()))
 
+    def own_codes(self) -> list[CodeType]:
+        return [line.code for line in self._own_statements() if isinstance(line.code, CodeType)]
+
     def _own_statements(self) -> list[Statement]:
         needed = self.script.needed(self.name)
         return [line for line in needed if not (line.is_broken or isinstance(line.node, IMPORTS))]

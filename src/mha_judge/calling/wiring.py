@@ -53,6 +53,7 @@ class Wiring:
     flipped: str = ""  # the parts whose square matrices are the other way round than is usual
     merge: str = ""  # one of MERGES, if it joins the heads in another order than it split them
     unknown: Text = ""  # why the layers could not be told, if so
+    misfit: str = ""  # a layer that is named as one of the four, and has another size
     draws: bool = False  # its own weights are drawn anew
 
     @property

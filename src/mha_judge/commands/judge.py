@@ -78,7 +78,10 @@ def run(args: Namespace) -> int:
     if args.watch and (args.pdb or not file):
         raise UsageError("--watch needs a file to watch, and does not go with --pdb")
     flags = Options.of({**vars(args), "progress": True})
-    submission, printer = flags.submission(file), Printer(args.json, args.verbose)
+    submission, printer = (
+        flags.submission(file),
+        Printer(args.json, args.verbose, terminal.Ticker()),
+    )
     if args.watch:
         from .watch import watch  # seldom needed
 
@@ -99,15 +102,18 @@ class Printer(NamedTuple):
 
     as_json: bool
     every_case: bool
+    ticker: terminal.Ticker
 
     def opening(self, judgement: Judgement) -> None:
         if not self.as_json:
             terminal.say_lines(opening_lines(judgement, self.every_case))
         if judgement.verdict.is_wrong:
-            terminal.status(Message("{verdict}. Looking for the cause…", verdict=judgement.verdict))
+            self.ticker.start(
+                Message("{verdict}. Looking for the cause…", verdict=judgement.verdict)
+            )
 
     def rest(self, report: Report) -> None:
-        terminal.status()
+        self.ticker.stop()
         if self.as_json:
             terminal.say_json(report.as_json())
         else:

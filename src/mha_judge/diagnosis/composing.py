@@ -36,7 +36,7 @@ def composed(mending: Mending, from_answers: Sequence[Finding]) -> list[Finding]
 def _believable(mending: Mending, from_answers: Sequence[Finding]) -> list[Finding]:
     """The findings in the code. Without a whole repair, edits count up to the last clear one."""
     found = mending.findings
-    if mending.proof:
+    if mending.proof or mending.faults_left:
         return found
     count = max((n for n, finding in enumerate(found, 1) if _is_clear(finding)), default=0)
     if len(from_answers) == 1 and from_answers[0].mistake:  # which explains it all

@@ -40,6 +40,7 @@ class Traced(NamedTuple):
     crashes: bool  # and the finding tells of that
     passes_simpler: bool  # an ordinary problem passes, or one with a feature less
     has_scores: bool  # they are right, so a fault in their stage lies in a mask
+    is_unturned: bool = False  # Q or K was never turned rightly, so it lies in the rotation
 
 
 class Mend(NamedTuple):

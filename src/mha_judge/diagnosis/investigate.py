@@ -15,14 +15,17 @@ from ..attention.problem import NAMES, Problem
 from ..calling.loading import Loaded
 from ..messages import Message, Text
 from ..overlay import sealed
+from ..recording.code import variable
 from ..run.outcome import Outcome
 from .experiments import are_alike
 from .finding import Basis, Finding, Mend
 from .problems import ToTrace
 from .repair.contrast import Contrast
 from .repair.search import Repair, Search
-from .tracing.fingerprints import Fingerprints, O
+from .tracing.fingerprints import CHANCE, Fingerprints, O
 from .tracing.locate import Locator
+from .tracing.narration import line_numbers
+from .tracing.next_door import neighbours_of
 from .tracing.rerun import Rerunner
 from .tracing.trace import Trace
 
@@ -42,6 +45,38 @@ class Investigated(NamedTuple):
 
 def investigate(loaded: Loaded, inquiry: Inquiry) -> Investigated | None:
     """What an edit that helps shows, or else the trace alone. None if it cannot be traced."""
+    if inquiry.text == loaded.script.source.text and (found := _next_door(loaded, inquiry)):
+        return Investigated(found, inquiry.calls)
+    return _in_one_file(loaded, inquiry)
+
+
+def _next_door(loaded: Loaded, inquiry: Inquiry) -> Finding | None:
+    """The place in another file where right numbers turn wrong. No repair is offered there."""
+    for neighbour in neighbours_of(loaded):
+        there = inquiry._replace(text=neighbour.script.source.text, calls=inquiry.calls / 2)
+        trace = _trace(Rerunner(neighbour), there)
+        fault = trace and (trace.scramble or trace.unknown)
+        if not (trace and fault and _is_given_right_numbers(trace)):
+            continue
+        done = _in_one_file(neighbour, there)
+        if done and done.finding.excerpt:
+            return replace(done.finding, mend=None, without_mend=None)
+    return None
+
+
+def _is_given_right_numbers(trace: Trace) -> bool:
+    """Whether all the arrays that first reach the file are known, and in their places."""
+    given = [step for step in trace.steps if variable(step.node) and step.kind.is_array]
+    first = {step.node: step for step in reversed(given) if trace.origin(step) is step}
+    read = [step for step in first.values() if len(trace.held[step]) > CHANCE]
+    return all(
+        trace.contents(step) and not trace.is_scrambled(step)
+        for step in read
+        if "." not in variable(step.node)
+    )
+
+
+def _in_one_file(loaded: Loaded, inquiry: Inquiry) -> Investigated | None:
     rerunner, binding = Rerunner(loaded), loaded.binding
     with sealed(is_edited=inquiry.text != rerunner.source.text):
         if not (trace := _trace(rerunner, inquiry)):
@@ -51,8 +86,10 @@ def investigate(loaded: Loaded, inquiry: Inquiry) -> Investigated | None:
     if unasked := locator.unasked_feature():
         return Investigated(unasked, inquiry.calls)
     # On weights of its own, its numbers mean nothing and its sizes little.
-    is_unreadable = binding.has_unset_weights and trace.made and not locator.gives_nothing
-    found = locator.at([], None) if is_unreadable else locator.finding()
+    is_unreadable = (
+        binding.has_unset_weights and (trace.made or binding.misfit) and not locator.gives_nothing
+    )
+    found = locator.without_numbers(binding.misfit) if is_unreadable else locator.finding()
     is_only_unfinished = locator.gives_nothing and O not in trace.reached and not trace.noticed
     if inquiry.calls <= 0 or is_only_unfinished:
         return Investigated(found, inquiry.calls)
@@ -72,12 +109,11 @@ def _trace(rerunner: Rerunner, inquiry: Inquiry) -> Trace | None:
     plain = rerunner.run(text, failing)
     if plain.passes(model_key(failing, inquiry.tolerance)):  # it fails only under --atol, say
         return None
-    usual: set[int] = set()  # the statements that run on simpler problems which pass
+    passing = []
     for simpler in (inquiry.others.ordinary, *form.with_one_feature_less(failing)):
         if rerunner.run(text, simpler).passes(model_key(simpler, inquiry.tolerance)):
-            recorder, _ = rerunner.record(text, simpler)
-            usual.update(map(recorder.code.line_of, recorder.samples))
-    trace = Trace(*rerunner.record(text, failing), Fingerprints(failing), usual)
+            passing.append(rerunner.record(text, simpler)[0])
+    trace = Trace(*rerunner.record(text, failing), Fingerprints(failing), passing)
     # They differ under numba, say, which reads the code.
     return trace if are_alike(trace.run.outcome, plain.outcome) else None
 
@@ -92,6 +128,10 @@ def _repaired(rerunner: Rerunner, locator: Locator, repair: Repair) -> Finding:
     found = locator.at(stages, node, sentence, basis=Basis.REPAIR, tells_crash=is_its_crash)
     is_clear = repair.mends_problem or contrast.is_a_step_on()
     mend = Mend(before.code.text, text, repair.mends_problem, is_clear, repair.changes_form)
+    if repair.rival:
+        line = line_numbers([before.code.line_of(repair.rival.node)], locator.source)
+        also = Message("a change to {line} would mend it as well.", line=line)
+        found = replace(found, sentences=[*found.sentences, also])
     return replace(found, mend=mend)
 
 

@@ -7,6 +7,7 @@ from ..attention.forward import Stage
 from ..messages import Message, Text
 from ..variants import VARIANTS
 from ..variants.backward import HandWrittenBackward
+from ..variants.rope import RotaryPositions
 from .finding import Traced
 
 LARGE_SCORE = 100.0  # exp of it overflows in float32
@@ -46,6 +47,8 @@ OVERFLOW = Message(
 def reason(stage: Stage, traced: Traced) -> Text:
     """The reason for the stage or, if a simpler problem passes, for what this one has besides."""
     problem = traced.problem
+    if traced.is_unturned and stage == "scores" and not traced.passes_simpler:
+        return RotaryPositions.reason
     featured = [v for v in VARIANTS if {*v.features, v.built_in} & {*problem.features}]
     reasons = [variant.reason for variant in featured if variant.reason]
     if reasons and (traced.passes_simpler or (stage == "scores" and traced.has_scores)):

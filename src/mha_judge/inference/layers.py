@@ -43,7 +43,7 @@ def wirings(instance: Any, p: Problem, read: Collection[str]) -> list[Wiring]:
         layers = _without_leftovers(_layers(_weights(instance, p), p), p, read)
         assignments = _assignments(layers, p)
     except Declined as misfit:
-        return [Wiring(unknown=misfit.text)]
+        return [Wiring(unknown=misfit.text, misfit=_misfit(instance, p))]
     is_fused = any(len(parts) > 1 for parts in assignments[0])
     orders = ORDERS if is_fused else (PART_BY_PART, INTERLEAVED)
     flips = ["", "QKVO"] if all(layer.is_linear for layer in layers) else ["", "QKVO", "O", "QKV"]
@@ -57,6 +57,16 @@ def wirings(instance: Any, p: Problem, read: Collection[str]) -> list[Wiring]:
         Wiring(layers, assignments[0], order, merge=m) for order, m in product(orders, MERGES)
     )
     return [*found, *merged]
+
+
+def _misfit(instance: Any, p: Problem) -> str:
+    """The first layer whose name says which of the four it is, and which is too small for that."""
+    for slot in weight_slots(instance):
+        attribute = slot.path.partition(".")[0]
+        is_named = names.layer(attribute) in ("Q", "K", "V", "O") and len(slot.shape) == 2
+        if is_named and min(slot.shape) % p.d_k:
+            return attribute
+    return ""
 
 
 def _weights(instance: Any, p: Problem) -> list[Slot]:

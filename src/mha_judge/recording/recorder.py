@@ -85,13 +85,14 @@ class Recorder:
         self.unended: list[Step] = []  # after a crash, the last is where it happened
         self.samples: dict[ast.AST, Step] = {}  # each node's first step, in order of time
         self.scopes: dict[ast.stmt, dict[str, Kind]] = defaultdict(dict)
+        self.variables: dict[ast.stmt, dict[str, Any]] = {}  # as each statement first began
 
     def see(self, value: Any) -> Any:
         """The value, once it is noted."""
         if isinstance(value, float):
             self.floats.add(value)
         elif hasattr(value, "shape"):
-            with untraced():
+            with untraced(), TORCH.unadapted():
                 self._arrays_seen += self._keep(value)
             if self._arrays_seen > MOST_ARRAYS:
                 raise TooLong
@@ -127,8 +128,10 @@ class Recorder:
         self.unended.append(Step(node, self.unended[-1] if self.unended else None, len(self.steps)))
         if node not in self.samples:
             self.samples[node] = self.unended[-1]
-            scope = self.scopes[self.code.statement(node)]
-            variables = _variables(sys._getframe(1))
+            frame, statement = sys._getframe(1), self.code.statement(node)
+            if statement not in self.variables:
+                self.variables[statement] = {**frame.f_globals, **frame.f_locals}
+            scope, variables = self.scopes[statement], _variables(frame)
             scope.update({name: kind_of(v) for name, v in variables.items() if name not in scope})
         return site
 

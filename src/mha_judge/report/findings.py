@@ -109,11 +109,9 @@ def _how_many_more(later: Sequence[Finding], is_all: bool) -> Message:
             count,
             stages=stages,
         )
-    return Plural(
-        "The judge sees at least {count} more mistake.",
-        "The judge sees at least {count} more mistakes.",
-        count,
-    )
+    return Message(
+        "That is not all that is wrong."
+    )  # it may be one mistake that takes several edits
 
 
 def _heading(first: Finding, form: Form) -> Message:

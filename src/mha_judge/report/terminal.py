@@ -9,8 +9,10 @@ import os
 import re
 import shlex
 import sys
+import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO, TypeVar
 
@@ -114,6 +116,34 @@ def status(message: Text = "") -> None:
     if sys.stderr.isatty():
         with writing(sys.stderr):
             print(f"\r{'':{BAR + 40}}\r{text(message)}\r", end="", file=sys.stderr)
+
+
+class Ticker:
+    """A status line that counts the seconds, until it is stopped. Only a terminal gets it."""
+
+    def __init__(self) -> None:
+        self._stopped = threading.Event()
+        self._thread: threading.Thread | None = None
+
+    def start(self, message: Text) -> None:
+        words = text(message)  # here, since the language belongs to this thread
+
+        def tick() -> None:
+            for seconds in count():
+                status(f"{words} {seconds} s" if seconds else words)
+                if self._stopped.wait(1):
+                    return
+
+        if sys.stderr.isatty():
+            self._stopped.clear()
+            self._thread = threading.Thread(target=tick, daemon=True)
+            self._thread.start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        if self._thread:
+            self._thread.join()
+        status()
 
 
 def progress(items: Iterable[T], total: int | None, unit: Text) -> Iterator[T]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from ..calling.form import Form
 from ..cases.case import Case
+from ..diagnosis.finding import Finding
 from ..judgement import Judgement, Tested
 from ..messages import Joined, Message, Text
 from ..run.outcome import Outcome, Verdict
@@ -141,8 +142,12 @@ def opening_lines(judgement: Judgement, every_case: bool) -> list[Line]:
     form, verdict = judgement.form, overall(judgement.results)
     if verdict is Verdict.CE or (verdict.is_wrong and not form):
         return []
-    judged = [Line(text(Message("Judged: {form}", form=form.summary))), Line()] if form else []
-    return [*judged, *_table(judgement.results, every_case), Line()]
+    lines = [Line(text(Message("Judged: {form}", form=form.summary)))] if form else []
+    if every_case or not verdict.is_wrong:
+        lines += [Line()] * bool(form) + [*_table(judgement.results, every_case), Line()]
+    if (failure := smallest_failure(judgement.results)) and verdict.is_wrong:
+        lines += _failure(failure, every_case, is_brief=True)
+    return lines
 
 
 def _page(judgement: Judgement, rerun: str, every_case: bool) -> Iterator[Line]:
@@ -150,19 +155,17 @@ def _page(judgement: Judgement, rerun: str, every_case: bool) -> Iterator[Line]:
     failure, warnings = smallest_failure(results), judgement.warnings
     yield from (opening := opening_lines(judgement, every_case))
     if failure and not opening:
-        yield from (
-            *outcome_lines(failure.outcome),
-            Line(),
-            verdict_line(failure.verdict, "", judgement.is_judged),
-        )
+        last = verdict_line(failure.verdict, "", judgement.is_judged)
+        yield from (*outcome_lines(failure.outcome), Line(), last)
         return
     if not failure:
         yield from (*_race(results), *_covered(judgement, every_case))
-    elif not (findings and findings[0].shows_run):  # or its own input tells more
-        yield from (*_failure(failure), *_only_too_slow(results))
-    if failure and failure.verdict.is_wrong:
-        yield from _right_and_wrong(judgement.tested)
+    elif not failure.verdict.is_wrong:
+        yield from (*_failure(failure, every_case), *_only_too_slow(results))
     yield from finding_lines(findings, form or Form(), "--fix" if rerun else "fix=True")
+    if failure and failure.verdict.is_wrong:
+        yield from _rest_of(failure.outcome, findings)
+        yield from _right_and_wrong(judgement.tested)
     if rerun:
         yield Line(text(Message("Rerun: {command}", command=rerun)))
     yield from warning_lines(warnings[:WARNING_LINES])
@@ -218,7 +221,7 @@ def _right_and_wrong(tested: Sequence[Tested]) -> Iterator[Line]:
     wrong = Joined(feature.name for feature in tested if feature.verdict.is_wrong)
     if right and wrong:
         words = Message("Right: {right}. Wrong: {wrong}.", right=right, wrong=wrong)
-        yield from (*wrapped(words), Line())
+        yield from wrapped(words)
 
 
 def warning_lines(warnings: Sequence[Text]) -> Iterator[Line]:
@@ -226,14 +229,25 @@ def warning_lines(warnings: Sequence[Text]) -> Iterator[Line]:
         yield from wrapped(Message("Warning: {warning}.", warning=warning), YELLOW)
 
 
-def _failure(failure: Result) -> Iterator[Line]:
+def _failure(failure: Result, in_detail: bool, is_brief: bool = False) -> Iterator[Line]:
     case, sizes = failure.case, failure.problem.dimensions
     heading = Message("Smallest failing case: {name} ({sizes})", name=case.name, sizes=sizes)
     yield Line(text(Message("Failing case: {name}", name=case.name) if case.is_check else heading))
-    if case.description:
+    if case.description and (in_detail or case.is_check):
         about = Message("About it: {description}", description=description_of(case)[:300])
         yield from wrapped(about, indent="  ")
-    yield from (*outcome_lines(failure.outcome), Line())
+    outcome = failure.outcome
+    yield from quoted(outcome.brief or outcome.message) if is_brief else outcome_lines(outcome)
+    yield Line()
+
+
+def _rest_of(outcome: Outcome, findings: Sequence[Finding]) -> Iterator[Line]:
+    """The traceback, unless the diagnosis has a place for it, and what the failing call printed."""
+    has_a_place = any(finding.excerpt or finding.is_unfinished for finding in findings)
+    if outcome.brief and outcome.brief != outcome.message and not has_a_place:
+        yield from quoted(outcome.message)
+    if not (findings and findings[0].shows_run):  # or that has shown what it printed
+        yield from printed_lines(outcome.printed)
 
 
 def description_of(case: Case) -> str:

@@ -37,7 +37,7 @@ def _to_a_scalar(editor: Editor, node: ast.AST) -> Rewrites:
     yield 2.5, grouped(f"-{own}")
     if editor.kind(node).type == "float":
         if "self.training" in editor.scope:  # it may be a dropout rate
-            yield 2, grouped(f"{own} if self.training else 0.0")
+            yield 0.5 if "drop" in own else 2, grouped(f"{own} if self.training else 0.0")
         return
     yield from ((2, grouped(f"{own} {sign} 1")) for sign in "+-")
     if _is_under_a_root(editor, node):  # the model's width for a head's is the commonest slip
@@ -103,6 +103,8 @@ def _terms(editor: Editor, node: ast.AST) -> Rewrites:
         return
     yield from ((3, f"/ {editor.root(size)}") for size in editor.ints)
     for name in editor.numbers:
+        if name == variable(node):  # nobody means `x - x`, which would switch x off for good
+            continue
         if kind.type == "float" and editor.scope[name].shape:
             yield from _terms_of_a_number(editor, name)
         else:

@@ -103,6 +103,15 @@ def _repeated_in_place(editor: Editor, call: Call) -> Rewrites:
             yield 1, f"{module}.repeat({array}, {count}, axis={axis})"
 
 
+def _repeated_in_turn(editor: Editor, call: Call) -> Rewrites:
+    """The reverse: 0, 1, 0, 1 in place of 0, 0, 1, 1."""
+    if call.name == "repeat_interleave" and call.receiver and call.arguments:
+        axes = len(editor.kind(call.receiver).shape)
+        for axis in range(axes):
+            counts = ", ".join(call.arguments[0] if i == axis else "1" for i in range(axes))
+            yield 1, f"{editor.operand(call.receiver)}.repeat({counts})"
+
+
 def _other_diagonal(editor: Editor, call: Call) -> Rewrites:
     if call.name not in ("tri", "triu", "tril"):
         return
@@ -148,6 +157,7 @@ REWRITES: list[Callable[[Editor, Call], Rewrites]] = [
     _missing_argument,
     _positions_after_a_cache,
     _repeated_in_place,
+    _repeated_in_turn,
     _other_diagonal,
     _bias_in_every_term,
     _other_axes,

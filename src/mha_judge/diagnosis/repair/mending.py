@@ -28,6 +28,7 @@ from ..problems import is_small, quick_cases, to_trace
 
 MOST_EDITS = 9  # five mistakes may need more than five
 MOST_CALLS = 3000  # for them all: a few seconds of NumPy code
+CALLS_FOR_A_LINE = 1200  # without --fix, since the trace may name the line if no edit does
 MOST_COUNTEREXAMPLES = 2  # each starts a search again
 FRESH_PROBLEMS, FRESH_SEED = 40, 20_481  # no case has this seed
 EVERY_CASE, SMALL_CASES = Message("every case"), Message("all the small cases")
@@ -55,7 +56,7 @@ class Mending:
         self.proof: Message | None = None
         self.faults_left: list[Found] = []  # those that the checks find, once all else passes
         self._original, self._counterexamples = runner.submission, list[Problem]()
-        self._calls_left = float(MOST_CALLS)
+        self._calls_left = float(MOST_CALLS if on_large else CALLS_FOR_A_LINE)
 
     def run(self) -> None:
         """It leaves the submission as it found it."""

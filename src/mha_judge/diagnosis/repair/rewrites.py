@@ -10,6 +10,7 @@ from functools import cache
 from itertools import combinations, permutations, product
 from typing import Any
 
+from ...arrays import array_attributes, is_misspelt_method
 from ...recording.code import is_target, own_nodes, variable
 from ...recording.kinds import Kind
 from .additions import transposed
@@ -92,9 +93,16 @@ def _relatives(name: str) -> Rewrites:
     yield from ((0.7, other) for other in others if "empty" not in other)  # it may pass by luck
 
 
+@cache
+def _is_misspelt(name: str) -> bool:
+    return is_misspelt_method(name)
+
+
 def _attribute(editor: Editor, node: ast.Attribute) -> Rewrites:
     owner = editor.text(node).removesuffix(node.attr)
     misspelt = [(1.2, name) for name in get_close_matches(node.attr, WELL_KNOWN, 2, 0.75)]
+    if editor.kind(node.value).type in ("array", "tensor") and _is_misspelt(node.attr):
+        misspelt += [(0, name) for name in get_close_matches(node.attr, array_attributes(), 3)]
     yield from ((cost, owner + name) for cost, name in [*_relatives(node.attr), *misspelt])
     if node.attr == "T":
         yield 1.2, editor.operand(node.value)

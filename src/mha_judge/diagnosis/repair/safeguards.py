@@ -6,6 +6,7 @@ import ast
 from collections import Counter
 from collections.abc import Sequence
 
+from ...arrays import random_state
 from ...attention.problem import Problem
 from ...recording.recorder import Recorder, Step
 from ...variants import VARIANTS
@@ -23,7 +24,7 @@ def switches_off(rerunner: Rerunner, trace: Trace, edit: Edit, others: Sequence[
     if _is_a_features_parameter(trace, edit.leaves_unused):
         return True
     training = problem.but(is_training=True)
-    if _is_random(rerunner, old, training) and not _is_random(rerunner, new, training):
+    if _draws(rerunner, new, training) < _draws(rerunner, old, training):
         return True
     # A branch may be the very cause of a crash, and a later crash may cut a loop short.
     if trace.run.crash or rerunner.run(new, problem).crash:
@@ -47,9 +48,19 @@ def _is_a_features_parameter(trace: Trace, name: str) -> bool:
     return "." in name or any(getattr(node, "arg", "") == name for node in trace.code.nodes)
 
 
-def _is_random(rerunner: Rerunner, text: str, problem: Problem) -> bool:
-    first, second = (rerunner.run(text, problem, seed).outcome for seed in (0, 1))
-    return not are_alike(first, second)
+def _draws(rerunner: Rerunner, text: str, problem: Problem) -> int:
+    """How many of its statements draw random numbers in a call. Each dropout must stay."""
+    if are_alike(*(rerunner.run(text, problem, seed).outcome for seed in (0, 1))):
+        return 0
+    drawing, last = set(), [random_state()]
+
+    def note(step: Step) -> None:
+        if (state := random_state()) != last[0] and step.numbers is not None:
+            drawing.add(vars(step.node)["lineno"])
+        last[0] = state
+
+    rerunner.record(text, problem, on_step=note)
+    return max(len(drawing), 1)
 
 
 def _entered(recorder: Recorder) -> set[tuple[int, str]]:

@@ -17,8 +17,10 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import takewhile
 from typing import NamedTuple
 
+from ...arrays import TORCH
 from ...attention.answer import Key, Tolerance, model_key
 from ...attention.problem import Problem
 from ...recording.code import stored_names, variable
@@ -27,12 +29,14 @@ from ..tracing.rerun import Rerunner, Run
 from ..tracing.trace import Trace
 from .candidates import Candidates
 from .edit import Edit
+from .preview import Preview
 from .progress import ProgressMeter
 from .safeguards import switches_off
 from .special import set_up
 
 # Budgets are counts, so that a busy machine finds what a quiet one does.
-MOST_EDITS = 1500  # in one search: half of all the calls, so that a second mistake gets its turn
+MOST_EDITS = 4000  # in one search; the preview rules out most of them
+TENSORS_PRICE, PREVIEW_PRICE = 3, 0.15  # in calls, each of which is a run of plain NumPy code
 STEPS_PER_CALL = 4000  # a run of plain loops counts as a call for each this many of its steps
 LOOK_ON = 80  # more calls, once an edit has helped: about the cheap edits of one more line
 # Progress, in quantities. Chance matches give less than the first; a bias alone gives a half.
@@ -59,6 +63,7 @@ class Repair(NamedTuple):
     edit: Edit
     mends_problem: bool  # otherwise it only gets further, and another mistake waits
     changes_form: bool  # the way to call it must be worked out again
+    rival: Edit | None = None  # one on another line that mends as much
 
 
 @dataclass(eq=False)
@@ -78,7 +83,13 @@ class Search:
     ) -> None:
         self.rerunner, self.trace, self.code = rerunner, trace, trace.code
         self.calls_left, self._price = calls, max(len(trace.steps) / STEPS_PER_CALL, 1)
+        if any(step.kind.type == TORCH.kind for step in trace.last_steps):
+            self._price *= TENSORS_PRICE * max(len(trace.problem.calls()), 1) ** 0.5
+        is_featured = {*trace.problem.features} - {*others.ordinary.features}
+        self._has_one_fault = bool(is_featured and trace.passing and not trace.run.crash)
+        self._preview = Preview(rerunner.loaded, trace, trace.passing if is_featured else ())
         self._candidates, self._meter = Candidates(trace), ProgressMeter(rerunner, trace)
+        self._rivals: dict[Edit, Edit] = {}
         self._failing = Test(trace.problem, tolerance)
         self._control, self._ordinary = (
             Test(others.control, tolerance),
@@ -97,7 +108,8 @@ class Search:
             return None
         while plainer := self._plainer(found, edits[edits.index(found.edit) + 1 :]):
             found = plainer
-        return Repair(found.edit.tidied(self.code), found.score.passed > 0, self._has_unset_weights)
+        edit, mends_problem = found.edit.tidied(self.code), found.score.passed > 0
+        return Repair(edit, mends_problem, self._has_unset_weights, self._rivals.get(found.edit))
 
     def _keeps_a_discarded_mask(self, edit: Edit) -> bool:
         """Such an edit cannot be tested yet: a mask with no effect has shown no convention."""
@@ -110,9 +122,12 @@ class Search:
         """The best edit of those up to the first that helps, and a little past it."""
         found: Scored | None = None
         to_beat = Score(0, 0.0, runs=not self.trace.run.crash)
+        reserve = self.calls_left / 3  # so that a second mistake gets its turn
         stop_at = 0.0  # the search ends when no more calls than this are left
         for edit in edits:
-            if self.calls_left <= 0 or to_beat.passed == 1 + len(self._tests):
+            if self.calls_left <= (0 if found else reserve) or to_beat.passed == 1 + len(
+                self._tests
+            ):
                 break
             if found and not self._is_worth_trying(edit, found, stop_at):
                 continue
@@ -136,8 +151,15 @@ class Search:
     # ---- How much an edit helps
 
     def _score(self, edit: Edit) -> Score:
+        self.calls_left -= PREVIEW_PRICE
+        if self._preview.rules_out(edit):
+            return Score(0, -1.0, runs=False)
         self.calls_left -= self._price
-        run, progress = self._meter.run(edit)
+        if self._has_one_fault:  # all else is right, so an edit passes or is of no use
+            run = self.rerunner.run(edit.applied(self.code), self._failing.problem)
+            progress = self._meter.start
+        else:
+            run, progress = self._meter.run(edit)
         if run.passes(self._failing.key):
             passed = self._passed(edit.applied(self.code))
             return Score(passed, 0.0, runs=passed > 0)
@@ -211,9 +233,12 @@ class Search:
         ]
         # Where a line is under suspicion, all of its edits are worth the calls.
         calls = 3 * LOOK_ON if maker or best.leaves_unused else LOOK_ON
-        for edit in rivals[: int(calls / self._price)]:
+        stop_at = self.calls_left - calls
+        for edit in takewhile(lambda _: self.calls_left > stop_at, rivals):
             score = self._score(edit)
             if score >= found.score and self._is_fair(edit, score):
+                if score.passed and not best.adds:
+                    self._rivals[edit] = best
                 return Scored(edit, score)
         return None
 

@@ -6,18 +6,22 @@ import ast
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from ...attention.backward import Backward
 from ...attention.forward import Stage
 from ...attention.problem import Problem
 from ...calling.form import Form
+from ...crash import Crash
 from ...messages import Message, Text
-from ...recording.code import variable
+from ...recording.code import stored_names, variable
 from ...recording.recorder import Step
 from ...source.text import Excerpt, Source
 from ...variants import VARIANTS
+from ...variants.rope import Rope
 from ..finding import Basis, Finding, Traced
 from .blame import blamed
-from .fingerprints import SCORES, WEIGHTS, Fingerprints, H, O, hides
+from .fingerprints import SCORES, TURNED, WEIGHTS, Fingerprints, H, O, hides
 from .flow import Flow
 from .milestones import next_step, right_so_far
 from .narration import Narrator, line_numbers
@@ -36,6 +40,16 @@ class Locator:
             return self._unfinished()
         return self._fault()
 
+    def without_numbers(self, misfit: str) -> Finding:
+        """For code on weights of its own: a layer of the wrong size, or else the crash."""
+        for node in self.trace.code.nodes:
+            if misfit and isinstance(node, ast.Assign) and f"self.{misfit}" in stored_names(node):
+                sentence = Message("`self.{name}` has the wrong size: each head needs d_k outputs.")
+                return self.at(["projection"], node.value, sentence.filled(name=misfit))
+        failure = self.trace.failure
+        is_its_own = failure and Crash(self.trace.run.crash or Exception()).missing_attribute
+        return self.at([], failure.node if failure and is_its_own else None)
+
     def at(
         self,
         stages: Sequence[Stage],
@@ -48,9 +62,12 @@ class Locator:
         trace, stages = self.trace, stages or ["unknown"]
         crash = self._crash(node) if tells_crash else ""
         has_scores = SCORES in trace.reached
+        is_unturned = (
+            trace.problem.has(Rope) and not {*TURNED} <= trace.reached.keys() and not has_scores
+        )
         if trace.problem.has(Backward) and node and trace.code.line_of(node) not in trace.usual:
             stages = ["backward"] if trace.usual else stages  # for a line that only it runs
-        facts = trace.run.printed, bool(crash), bool(trace.usual), has_scores
+        facts = trace.run.printed, bool(crash), bool(trace.usual), has_scores, is_unturned
         line = trace.code.line_of(node) if node else None
         return Finding(
             stages,
@@ -158,11 +175,43 @@ class Locator:
         if trace.problem.calls() and trace.usual and trace.stage_of(noticed) == "softmax":
             return self.at(["scores", "unknown"], None)  # it is given too few keys, or too many
         stages = self._stages(fault, noticed)
+        if table := self._spoilt_table(fault):
+            sentence = Message(
+                "{code} is made here, and gives the wrong result where {line} uses it."
+            )
+            line = line_numbers([trace.code.line_of(fault.node)], self.source)
+            sentence = sentence.filled(code=Narrator(trace).quoted(table), line=line)
+            is_one_line = not (trace.given_table(table) or variable(table.node))
+            is_mask = table.is_bool or fault is trace.overwriter
+            return self.at(
+                ["scores"], *((table.node, sentence) if is_one_line and is_mask else [None])
+            )
         if self._may_lie_elsewhere(fault, stages):
             return self.at(self._with_mask(stages, fault, noticed), None)
         return self.at(
             self._with_mask(stages, fault, noticed), fault.node, Narrator(trace).symptom(fault)
         )
+
+    def _spoilt_table(self, fault: Step) -> Step | None:
+        """The mask or table that a right line may only be using. One that hides rightly is none."""
+        trace = self.trace
+        if fault is trace.failure or not (table := trace.given_table(fault)):
+            return None
+        visible = trace.problem.visible()
+        if fault is trace.overwriter and visible is not None and fault.numbers is not None:
+            is_kept = np.isin(fault.numbers, list(trace.data)).reshape(-1, *visible.shape)
+            wanted = [np.asarray(p.visible()) for p in trace.problem.batch()]
+            by_sequence = np.repeat(wanted, max(len(is_kept) // len(wanted), 1), axis=0)
+            is_right = any(
+                np.array_equal(is_kept, w)
+                for w in (
+                    by_sequence,
+                    np.resize(wanted, is_kept.shape),
+                    np.resize(visible, is_kept.shape),
+                )
+            )
+            return None if is_right else table
+        return table
 
     def _unread_parameter(self) -> ast.arg | None:
         """A parameter for one of the failing problem's features, which nothing reads."""

@@ -196,7 +196,9 @@ def _named_sizes(p: Problem) -> dict[int, str]:
     products.update({"B·h": B * p.h, "B·T": B * p.T})
     counts = Counter(plain.values())
     named = {size: name for name, size in products.items() if size not in counts}
-    return named | {size: name for name, size in plain.items() if counts[size] == 1 and size > 1}
+    named |= {size: name for name, size in plain.items() if counts[size] == 1 and size > 1}
+    least = p.T + 1 if p.calls() else 0  # with a cache, any smaller size may be a count of tokens
+    return {size: name for size, name in named.items() if size >= least}
 
 
 def line_numbers(numbers: Sequence[int], source: Source) -> Message:

@@ -21,7 +21,7 @@ from ...attention.problem import Problem
 from ...calling.loading import Loaded
 from ...recording.code import Code, part
 from ...recording.instrument import GROWS_A_LIST, count_turns, hooks, with_steps
-from ...recording.recorder import Recorder, TooLong
+from ...recording.recorder import Recorder, Step, TooLong
 from ...run.outcome import PRINT_CAP, Outcome, Verdict
 
 # Plain loops turn a few times for each product. This allows ten times as many, and some to spare.
@@ -69,11 +69,20 @@ class Rerunner:
         with hooks(__turn__=turn):
             return self._call(codes, problem, seed=seed)
 
-    def record(self, text: str, *problems: Problem) -> tuple[Recorder, Run]:
+    def record(
+        self, text: str, *problems: Problem, on_step: Callable[[Step], object] | None = None
+    ) -> tuple[Recorder, Run]:
         """Every step of the text. Several problems are run in turn, on one set of definitions."""
         recorder = Recorder(Code(text, self.spans))
         codes = list(map(self.loaded.script.compile, with_steps(recorder.code)))
-        with hooks(__begin__=recorder.begin, __end__=recorder.end):
+
+        def end(site: int, value: Any) -> Any:
+            recorder.end(site, value)
+            if on_step:
+                on_step(recorder.steps[-1])
+            return value
+
+        with hooks(__begin__=recorder.begin, __end__=end if on_step else recorder.end):
             return recorder, self._call(codes, *problems)
 
     def compiled(self, text: str, instrument: Instrument | None = None) -> CodeType:

@@ -17,7 +17,7 @@ then moves to where the cause lies (blame.py).
 from __future__ import annotations
 
 import ast
-from collections.abc import Collection
+from collections.abc import Sequence
 from functools import cached_property
 
 from ...arrays import numbers_of
@@ -30,13 +30,14 @@ from .rerun import Run
 
 
 class Trace(Flow):
-    """`usual` holds the lines that run on a simpler problem too, if that one passes."""
+    """`passing` are the runs on simpler problems that pass. `usual` holds the lines that they run."""
 
     def __init__(
-        self, recorder: Recorder, run: Run, table: Fingerprints, usual: Collection[int] = ()
+        self, recorder: Recorder, run: Run, table: Fingerprints, passing: Sequence[Recorder] = ()
     ) -> None:
         super().__init__(recorder, run, table)
-        self.usual, self.is_masked = usual, table.problem.visible() is not None
+        self.passing, self.is_masked = passing, table.problem.visible() is not None
+        self.usual = {other.code.line_of(node) for other in passing for node in other.samples}
 
     def is_usual(self, step: Step) -> bool:
         return self.code.line_of(step.node) in self.usual
@@ -191,6 +192,21 @@ class Trace(Flow):
             has_constants = not self.data.issuperset(step.numbers.ravel().tolist())
             if has_constants and self._holds_scores(step) and not hides(step.numbers, p):
                 return self._writer(step)
+        return None
+
+    def given_table(self, step: Step) -> Step | None:
+        """Where a mask or a table was made that the step uses, if that was on another line."""
+        for part in self._own_parts(step):
+            if (
+                variable(part.node)
+                and part.kind.is_array
+                and part.kind.shape
+                and not self.has_data(part)
+            ):
+                origin = self.origin(part)
+                is_computed = not variable(origin.node) or "." in variable(origin.node)
+                if is_computed and self.code.line_of(origin.node) != self.code.line_of(step.node):
+                    return origin
         return None
 
     def applies_mask(self, step: Step) -> bool:
