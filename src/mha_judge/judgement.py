@@ -50,6 +50,8 @@ class Judgement:
             return []
         idle = {checked.check.feature for checked in self.checked if not checked.found}
         lacking = idle - {*form.coverage, *form.doubted}
+        if not form.is_on_own_weights:  # its cases show what the checks of a core would
+            lacking = {name for name in lacking if form.has(name) is None}
         return [name for name in self.task.required if form.has(name) is False or name in lacking]
 
     @cached_property

@@ -22,7 +22,7 @@ def in_code(stage, sentence, line, is_ordinary=True):
 
 
 def told(found, *from_answers):
-    mending = SimpleNamespace(source=SOURCE, proof=None, findings=[found])
+    mending = SimpleNamespace(source=SOURCE, proof=None, findings=[found], faults_left=[])
     [finding] = composed(mending, from_answers)
     assert finding.sentences[-1] == REASONS[finding.stage]
     return finding.stage, finding.excerpt and finding.excerpt.place.line, finding.sentences[:-1]

@@ -227,7 +227,7 @@ def test_the_printed_adapter_works_once_it_is_filled_in(change, verdict):
     source = text(
         ARRAYS, change, "x, mask=None => x, dice, mask=None", "Q = s => dice.rand(); Q = s"
     )
-    adapter = re.sub("(?m)^  ", "", Judged(source).message.partition("\n\n")[2])
+    adapter = re.sub("(?m)^  ", "", Judged(source).message.split("\n\n")[1])
     body = """m = MultiHeadAttention(len(b_O), h)
     m.Wq, m.Wk, m.Wv, m.Wo, m.bq, m.bk, m.bv, m.bo = W_Q, W_K, W_V, W_O, b_Q, b_K, b_V, b_O
     return m.forward(np.array(X, float), np.random)"""

@@ -211,7 +211,7 @@ def test_only_the_faulty_feature_is_marked():
 
 @pytest.mark.parametrize(
     ("required", "verdict", "judged"),
-    [(["heads", "mask"], "AC", True), ("biases", "WA", True), ("dropout", "WA", True)],
+    [(["heads", "mask", "core"], "AC", True), ("biases", "WA", True), ("dropout", "WA", True)],
 )
 def test_a_required_feature_must_be_there(required, verdict, judged):
     report = check(defined(text(WEIGHTS), "multi_head_attention"), require=required, **QUICK)

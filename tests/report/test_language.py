@@ -79,8 +79,8 @@ def test_a_diagnosis_has_the_same_stages_lines_and_fixes():
 
 def test_columns_and_carets_line_up():
     path = write("作业.py", edited_textbook("K.transpose(0, 2, 1)", "K.T").read_bytes())
-    lines = check(path, group="sample", lang="zh").split("\n")
-    header, row = (next(one for one in lines if one.startswith(s)) for s in ("组别", "sample"))
+    lines = run_here(path, "--group", "sample", "-v", *ZH).stdout.split("\n")
+    header, row = (next(one for one in lines if one.startswith(s)) for s in ("用例", "sample"))
     assert width(header.partition("结果")[0]) == row.index("1 ")
     code, carets = next(pair for pair in zip(lines, lines[1:]) if "^^" in pair[1])
     assert width(code.partition("K.T")[0]) == carets.index("^")
@@ -112,7 +112,7 @@ def test_each_call_keeps_its_own_language():
 
 def test_a_users_description_stays_text():
     case = write_case(description="{mine} the end")
-    done = run_here(edited_textbook("math.sqrt(d_k)", "9"), "--cases", case, *ZH)
+    done = run_here(edited_textbook("math.sqrt(d_k)", "9"), "--cases", case, "-v", *ZH)
     assert "用例说明：{mine} the end" in done.stdout
 
 

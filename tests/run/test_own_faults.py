@@ -58,8 +58,8 @@ def test_check_raises_it_as_a_usage_error_that_says_where(monkeypatch):
 )
 def test_a_fault_in_the_worker(monkeypatch, path, module, name):
     faulty = "eval(compile('lambda *_, **__: 1 / 0', m.__file__, 'eval'))"
-    breaking = f"import mha_judge.{module} as m; m.{name} = {faulty}; w.main()"
-    monkeypatch.setattr(supervisor, "LAUNCH", supervisor.LAUNCH.replace("w.main()", breaking))
+    breaking = f"import mha_judge.{module} as m; m.{name} = {faulty}; module.main()"
+    monkeypatch.setattr(supervisor, "LAUNCH", supervisor.LAUNCH.replace("module.main()", breaking))
     assert_the_judge_takes_the_blame(path)
 
 

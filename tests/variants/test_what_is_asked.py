@@ -35,7 +35,8 @@ def test_features_that_it_refuses_together_are_listed_as_untested():
 
 DROPOUT = [
     "x, mask=None => x, mask=None, dropout=0.1, training=True",
-    "return (P @ V) => P = P * (1 - dropout) if training else P\n        return (P @ V)",
+    "return (P @ V) => kept = (np.random.rand(*P.shape) >= dropout) / (1 - dropout)\n"
+    "        P = P * kept if training else P\n        return (P @ V)",
 ]
 
 

@@ -96,6 +96,8 @@ def _other_ranks(subject: Subject, parameter: Parameter, own: Mask) -> list[list
     taken = [mask.feature for p, mask in subject.suppliers(Mask).items() if p != parameter]
     by_rank: dict[int, list[Mask]] = {}
     for mask in variant.candidates(subject, parameter, taken):
+        if own.is_batched and mask.axes[0] in ("1", "h"):  # a user would put the batch there
+            continue
         if mask.meaning is own.meaning and mask.axes[-1] == "T" and len(mask.axes) != len(own.axes):
             by_rank.setdefault(len(mask.axes), []).append(mask)
     return [by_rank[rank] for rank in sorted(by_rank)]

@@ -19,6 +19,7 @@ import numpy as np
 from ..arrays import TORCH, is_misspelt_method, shape_of
 from ..arrays.slots import weight_slots
 from ..attention import forward
+from ..attention.answer import model_key
 from ..attention.problem import Problem
 from ..attention.recipes import ORDINARY, head_counts, random_problem, transparent
 from ..calling.arguments import UnknownSetting
@@ -339,7 +340,7 @@ def _own_heads(failure: Failure) -> Doubt | None:
     if output is None or "h" not in failure.convention.lacks:
         return None
     for h in head_counts(problem.d_model):
-        if np.abs(forward.evaluate(problem.but(h=h)).O - output).max() < CLOSE:
+        if np.abs(model_key(problem.but(h=h)).want - output).max() < CLOSE:
             return Doubt(NO_HEADS, Step.BUILD)
     return None
 

@@ -23,7 +23,7 @@ from ...overlay import traced
 from ...recording.instrument import hooks
 from ...recording.recorder import MOST_NUMBERS, MOST_STEPS, Recorder, TooLong
 from ..tracing.trace import Trace
-from .edit import Edit
+from .edit import THEN, Edit
 
 CRASHES = object()
 Variables = dict[str, Any]
@@ -68,7 +68,7 @@ class Preview:
         start, end = self._code.span(statement.value)
         data = self._code.data[start:end]
         for change in sorted(edit.changes, reverse=True):
-            if not start <= change.start <= change.end <= end:
+            if THEN in change.text or not start <= change.start <= change.end <= end:
                 return ""
             data = data[: change.start - start] + change.text.encode() + data[change.end - start :]
         return data.decode()

@@ -50,7 +50,8 @@ def _is_a_features_parameter(trace: Trace, name: str) -> bool:
 
 def _draws(rerunner: Rerunner, text: str, problem: Problem) -> int:
     """How many of its statements draw random numbers in a call. Each dropout must stay."""
-    if are_alike(*(rerunner.run(text, problem, seed).outcome for seed in (0, 1))):
+    first, second = (rerunner.run(text, problem, seed).outcome for seed in (0, 1))
+    if are_alike(first, second):
         return 0
     drawing, last = set(), [random_state()]
 

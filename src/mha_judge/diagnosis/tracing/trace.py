@@ -30,7 +30,7 @@ from .rerun import Run
 
 
 class Trace(Flow):
-    """`passing` are the runs on simpler problems that pass. `usual` holds the lines that they run."""
+    """`passing` are the runs on simpler problems that pass, and `usual` the lines that they run."""
 
     def __init__(
         self, recorder: Recorder, run: Run, table: Fingerprints, passing: Sequence[Recorder] = ()
