@@ -70,18 +70,27 @@ def lines(*parts: Text) -> Joined:
     return Joined(parts, "\n")
 
 
-def render(text: Text, template_of: Callable[[Message], str], terms: Mapping[str, Text]) -> str:
-    """The words. `terms` has the values that a message leaves open, such as the name of W_Q."""
+def render(
+    text: Text,
+    template_of: Callable[[Message], str],
+    terms: Mapping[str, Text],
+    spaced: Callable[[str, str, str], str] = lambda template, field, words: template,
+) -> str:
+    """The words. `terms` has the values that a message leaves open, such as the name of W_Q.
+
+    `spaced` gives the template with the right spaces around a field that other words will fill.
+    """
     if isinstance(text, str):
         return text
     if isinstance(text, Joined):
-        parts = [render(part, template_of, terms) for part in text.parts]
+        parts = [render(part, template_of, terms, spaced) for part in text.parts]
         return render(text.separator, template_of, terms).join(parts)
     values = {**terms, **text.values}
     template = template_of(text)
     for name, value in values.items():
         if isinstance(value, (Message, Joined)) and f"{{{name}}}" in template:
-            values[name] = render(value, template_of, terms)
+            values[name] = render(value, template_of, terms, spaced)
+            template = spaced(template, f"{{{name}}}", values[name])
     return template.format_map(values)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from difflib import ndiff
 from typing import Any, NamedTuple
@@ -17,7 +16,6 @@ from .terminal import GREEN, RED, YELLOW, Line, inert, quoted, wrapped
 
 PRINTED_LINES = 8
 CODE_WIDTH = 200
-SHAPE = re.compile(r"\([\w·, ]{1,30}\)(?: = \([\d, ]+\))?")  # no line breaks within one
 
 
 class Hint(NamedTuple):
@@ -93,9 +91,7 @@ def _lines_of(finding: Finding, form: Form) -> Iterator[Line]:
     if finding.excerpt:
         yield from _excerpt(finding.excerpt)
     for sentence in f"{finding.stage}: {hint_of(finding, form).message}".split("\n"):
-        glued = SHAPE.sub(lambda shape: shape[0].replace(" ", "\xa0"), sentence)
-        for line in wrapped(glued, indent="  "):
-            yield Line(line.text.replace("\xa0", " "), YELLOW)
+        yield from wrapped(sentence, YELLOW, indent="  ")
     if finding.shows_run and finding.traced:
         yield from printed_lines(finding.traced.printed)
 
@@ -109,9 +105,8 @@ def _how_many_more(later: Sequence[Finding], is_all: bool) -> Message:
             count,
             stages=stages,
         )
-    return Message(
-        "That is not all that is wrong."
-    )  # it may be one mistake that takes several edits
+    # It may be one mistake that takes several edits.
+    return Message("That is not all that is wrong.")
 
 
 def _heading(first: Finding, form: Form) -> Message:

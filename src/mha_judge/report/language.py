@@ -12,6 +12,7 @@ from functools import cache
 from pathlib import Path
 
 from ..messages import Joined, Message, Plural, Text, UsageError, render
+from .layout import spaced
 
 ENGLISH, VARIABLE = "en", "MHA_JUDGE_LANG"
 LANGUAGES = {ENGLISH: "English", "zh": "中文"}  # each but the first has a catalogue
@@ -53,7 +54,7 @@ def speaking(name: str | None) -> Iterator[None]:
 
 def text(message: Text, terms: Mapping[str, Text] | None = None) -> str:
     """The words of a message. `terms` has a submission's own names for W_Q and the like."""
-    return render(message, _template, terms or {})
+    return render(message, _template, terms or {}, spaced)
 
 
 def translated(words: str) -> str:

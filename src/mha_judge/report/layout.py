@@ -5,13 +5,31 @@ from collections.abc import Iterator
 from unicodedata import combining, east_asian_width
 
 HAN, OPENING, CLOSING = "\u3400-\u9fff", "（“《", "，。、；：？！）”》"
+CODE, SHAPE = r"`[^`]{1,80}`", r"\([\w·, ]{1,30}\)(?: = \([\d, ]+\))?"
+WORD = rf"(?:{CODE}|(?a:{SHAPE})|[^ {HAN}{OPENING}{CLOSING}])+"
 # What no line break may part: a word or a Chinese character, with the marks that cling to it.
-PIECE = re.compile(rf" +|[{OPENING}]*(?:[^ {HAN}{OPENING}{CLOSING}]+|.)[{CLOSING}]*")
+PIECE = re.compile(rf" +|[{OPENING}]*(?:{WORD}|.)[{CLOSING}]*")
+CHINESE = f"[{HAN}{OPENING}{CLOSING}]"
 
 
 def width(words: str) -> int:
     letters = (letter for letter in words if not combining(letter))
     return sum(2 if east_asian_width(letter) in "WF" else 1 for letter in letters)
+
+
+def spaced(template: str, field: str, words: str) -> str:
+    """The template, with a space beside the field only where Chinese will meet a Latin letter."""
+    if not words:
+        return template
+    pattern = re.escape(field)
+    template = re.sub(
+        rf"({CHINESE}) ?(?={pattern})", lambda m: m[1] + _gap(m[1], words[0]), template
+    )
+    return re.sub(rf"(?<={pattern}) ?({CHINESE})", lambda m: _gap(m[1], words[-1]) + m[1], template)
+
+
+def _gap(chinese: str, other: str) -> str:
+    return "" if chinese in OPENING + CLOSING or re.match(rf"{CHINESE}|\s", other) else " "
 
 
 def padded(words: str, columns: int, is_left: bool) -> str:
