@@ -43,6 +43,8 @@ class Crash:
             isinstance(self.error, AttributeError) and self._last_own and self.owner == ["self"]
         ):
             return ""
+        if self.lacks_set_up:  # then even `dir` fails
+            return ""
         own = dir(self._last_own.tb_frame.f_locals.get("self"))
         return next(iter(get_close_matches(self.missing_attribute, own, 1, MISSPELT)), "")
 

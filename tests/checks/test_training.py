@@ -102,3 +102,11 @@ class MultiHeadAttention(nn.Module):
             ["limits", "uses"],
             ["batch_first", "MultiheadAttention"],
         ]
+
+
+@pytest.mark.parametrize(("name", "verdict"), [("last", "RE"), ("kv_cache", "AC")])
+def test_a_graph_that_outlives_its_step_is_a_fault_unless_it_is_in_a_cache(name, verdict):
+    keeps = f"self.{name} = K = K + 0 * getattr(self, '{name}', K).sum()\n        S = Q @"
+    judged = Judged(text(CROSS, f"S = Q @ => {keeps}"), checks=["gradients"])
+    assert judged.verdict == verdict
+    assert "second training step" in judged.message + judged.limits.get("gradients", "")

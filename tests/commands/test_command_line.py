@@ -11,7 +11,7 @@ from unittest.mock import patch
 import pytest
 
 from mha_judge import cli
-from support import JUDGE, ROOT, SMALL_GROUPS, attempt, run, run_here, run_json, write, wrong
+from support import JUDGE, ROOT, attempt, run, run_here, run_json, write, wrong
 
 
 def test_the_json_keys():
@@ -44,9 +44,9 @@ def test_cases_are_chosen_by_name_pattern_and_group():
 def test_the_report_fits_a_screen_and_its_rerun_command_works():
     path = write("my try's.py", wrong("causal_mask").read_text())
     lines = run(path, "--time-limit", 60).stdout.splitlines()
-    assert len(lines) <= 25 and lines[-1].startswith("WA: wrong answer")
-    assert [line.split()[0] for line in lines[3:8]] == [*SMALL_GROUPS, "large"]
-    assert "edge/single_column (T = 3, d_model = 1, h = 1)" in lines[9]
+    assert len(lines) <= 23 and lines[-1].startswith("WA: wrong answer")
+    assert "edge/single_column (T = 3, d_model = 1, h = 1)" in lines[1]
+    assert "About it" not in "".join(lines) and "About it" in run(path, "-v").stdout
     rerun = next(line for line in lines if "Rerun:" in line).partition("Rerun:")[2]
     assert run(*shlex.split(rerun)[2:]).stdout.endswith("(0 of 1 cases passed)\n")
 

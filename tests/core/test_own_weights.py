@@ -177,10 +177,33 @@ def test_any_choice_of_cases_gives_it_its_checks_and_stress_says_that_it_has_no_
 
 def test_the_starter_is_unfinished_and_its_command_accepts_the_example():
     flags = run("new", "mine.py", "--task", "latent").stdout.split("mine.py")[-1].split()
-    assert "unfinished" in run("mine.py", *flags, "--group", "sample").stdout
+    assert "computes nothing yet" in run("mine.py", *flags, "--group", "sample").stdout
     assert run(ROOT / "examples" / "latent.py", *flags).returncode == 0
 
 
 def test_a_case_that_it_does_not_have_is_a_faulty_call():
     with pytest.raises(UsageError, match="no case of this submission"):
         check(write("attempt.py", text(LATENT)), case="form/wings")
+
+
+def test_queries_that_are_never_made_leave_the_scale_untested():
+    changes = (
+        owning("to_latent = nn.ModuleList(nn.Linear(d_model, d_model) for _ in range(heads))"),
+        "B = query.size(0) => return torch.cat([self.head(W, query) for W in self.to_latent], 2)",
+        "    def forward(self, query, key, value, => "
+        "    def head(self, W, x):\n"
+        "        latent = self.down(x)\n"
+        "        return self.up((W(x) @ latent.mT / self.d_k**0.5).softmax(-1) @ latent)\n"
+        "    def forward(self, query,",
+        f"self.wq, self.wk, self.wv, self.wo = {LAYERS} => "
+        "self.down, self.up = nn.Linear(d_model, d_model), nn.Linear(d_model, self.d_k)",
+    )
+    judged = Judged(text(CROSS, *changes), checks=["core", "scale"])
+    assert judged.verdict == "AC" and "scale" in judged.untested, judged.message
+
+
+@pytest.mark.parametrize(("ending", "is_limited"), [(".abs()", False), ("", True)])
+def test_a_bias_that_suits_only_earlier_keys_is_a_limit(ending, is_limited):
+    source = text(CROSS, *EXTRAS["ALiBi"], f".abs() => {ending}")
+    judged = Judged(source, checks=["position_bias", "future_bias"])
+    assert (judged.verdict, "future_bias" in judged.limits) == ("AC", is_limited)

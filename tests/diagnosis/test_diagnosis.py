@@ -66,7 +66,7 @@ def findings(path, trials=None, **options):
 # For each finding in turn, the words that its hint must hold.
 WORDS = {
     "bias_q_dropped": [("holds X W_Q, without b_Q", "add b_Q to every row of Q")],
-    "causal_mask": [("right causal attention", "add --causal")],
+    "causal_mask": [("right causal attention", "judge it with --causal")],
     "duplicates_collapsed": [("counting a repeated token once", "only when a token repeats")],
     "float32": [("matches computing in float32", "float64 (double) throughout")],
     "global_max": [("is a single number", "one maximum from all the scores", "large scores")],

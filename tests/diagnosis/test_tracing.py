@@ -178,7 +178,7 @@ def test_an_endless_loop_among_the_edits_costs_nothing():
 def test_only_a_crash_that_needs_an_odd_case_is_shown_on_one():
     path, [line] = slipped("in_place", "H = S @ V", "H = (S @ V).squeeze()")
     report = judged(path)
-    assert report.diagnosis[0].line == line and "About it" in report
+    assert report.diagnosis[0].line == line and "h = 1" in report
 
 
 def test_unfinished_code_is_told_how_far_it_is_right_and_what_it_printed():

@@ -75,7 +75,7 @@ def add_variant(module, kind, code):
     write(f"src/mha_judge/variants/{module}.py", code)
     listing = Path("src/mha_judge/variants/__init__.py")
     listed = listing.read_text("utf-8").replace("\n]", f"\n    {module}.{kind}(),\n]", 1)
-    write(listing, listed.replace("from . import", f"from . import {module},"))
+    write(listing, listed.replace("from . import (", f"from . import ({module},"))
 
 
 def judged(source, *flags):

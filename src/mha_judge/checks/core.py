@@ -9,7 +9,7 @@ import numpy as np
 
 from ..attention.problem import Feature
 from ..calling.form import phrase
-from ..calling.properties import Found, Property, fault, held, unknown
+from ..calling.properties import Found, Property, fault, held, limit, unknown
 from ..core import positions, soundness
 from ..core.runs import Runs, dependence
 from ..core.search import Examined, OnOwnWeights
@@ -19,7 +19,7 @@ from ..messages import Joined, Message, Plural
 from ..source.names import Role
 from ..variants import causal, cross, groups, mask, rope, window
 from ..variants.parameters import Suppliers
-from .check import Check, Test, check
+from .check import Check, Test, check, names_limit
 
 
 def of_a_sound_core(test: Callable[[OnOwnWeights], Found | None]) -> Test:
@@ -155,6 +155,14 @@ def bias_falls_with_distance(subject: OnOwnWeights) -> Found | None:
     return found
 
 
+@names_limit("future_bias", Message("its bias also falls with the distance to a later key"))
+@of_a_sound_core
+def bias_suits_later_keys(subject: OnOwnWeights) -> Found | None:
+    if not positions.favours_the_future(subject.core):
+        return None
+    return limit(Message("its bias favours far later keys, so it needs a mask that hides them"))
+
+
 @check("inputs", Message("Q, K and V each come from their own input"), "cross")
 @of_a_sound_core
 def each_part_has_its_own_input(subject: OnOwnWeights) -> Found | None:
@@ -194,7 +202,7 @@ def feature_checks(subject: OnOwnWeights) -> list[Check]:
 def _agrees_with_a_plain_call(features: tuple[Feature, ...], subject: Subject) -> Found | None:
     attempt = subject.attempt(subject.probe.adding(*subject.task.always, *features))
     wanted = subject.prober.answer_to(attempt.problem)
-    if attempt.right or wanted is None:
+    if attempt.right or wanted is None or np.isnan(wanted).any():  # a row is hidden whole
         return held() if attempt.right else None
     if attempt.crash and attempt.refused:
         return unknown(Message("it refuses to be called {how}", how=phrase(features)))

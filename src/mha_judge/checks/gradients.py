@@ -42,6 +42,8 @@ def layer_can_be_trained(subject: Subject) -> Found | None:
     if found.counts == "held" and masks:
         masked = _differentiated(_Loss(subject, plain.adding(masks[0])))
         found = found if masked.counts == "held" else masked
+    if found.counts == "held" and subject.traits.is_module:
+        found = _second_step(_Loss(subject, plain)) or found
     # What cannot be differentiated is then no layer that was meant to train.
     keeps_a_cache = subject.declared.mentions(cache.Cache.suggested_by)
     is_inside = keeps_a_cache and not cache.cache_parameters(subject)
@@ -122,6 +124,25 @@ class _Loss:
         tried = self.subject.prober.attempt(convention, self.problem, driver=drive)
         return found[0]._replace(crash=tried.crash)
 
+    def crash_of_second_backward(self) -> Crash | None:
+        """The error of `backward()` in a second training step on one layer, if it has one."""
+        convention, forward_calls = self.subject.convention, [0]
+
+        def drive(ready: Ready) -> Any:
+            weights = {s.path: s.value for s in weight_slots(ready.built) if s.is_trained}
+            with tracked(weights) as leaves:
+                for _ in range(2):
+                    arguments = convention.arguments(ready.problem)
+                    result = convention.bind(ready.built, ready.problem, arguments)()
+                    forward_calls[0] += 1
+                    output = convention.output_in(result, ready.problem)
+                    if leaves and TORCH.owns(output):
+                        gradients_of(output, np.ones(tuple(output.shape)), leaves)
+            return result
+
+        crash = self.subject.prober.attempt(convention, self.problem, driver=drive).crash
+        return crash if forward_calls == [2] else None
+
     def _arrays(self, ready: Ready) -> dict[str, Any]:
         supplies = self.subject.convention.supplies
         given = {
@@ -181,6 +202,14 @@ def _differentiated(loss: _Loss) -> Found:
     numbers = {"got": slope.by_autograd(run.gradients), "want": slope.value}
     seen = seen.filled(names=Joined(list(wrong)[:MOST_NAMED]), name=name, **numbers)
     return _cut(loss, seen, list(wrong.values()), watch)
+
+
+def _second_step(loss: _Loss) -> Found | None:
+    if not (crash := loss.crash_of_second_backward()):
+        return None
+    seen = Message("in a second training step, backward() crashes with {error}", error=crash.brief)
+    cause = Message("a tensor is kept from one call to the next with its graph; detach it.")
+    return fault(seen, "training", cause, crashes=True)
 
 
 def _wrong_slopes(loss: _Loss, run: _Run) -> dict[str, _Slope]:

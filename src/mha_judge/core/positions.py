@@ -92,6 +92,14 @@ def broken_bias(core: Core, takes_a_mask: bool) -> Found | None:
     return fault(seen.filled(row=(bias[worst, -1].round(3) + 0.0).tolist()), "scores", cause, at)
 
 
+def favours_the_future(core: Core) -> bool:
+    """Whether a bias in a line goes on rising past the query's own token."""
+    bias = _relative_scores(core.weights(core.level))
+    distance = np.subtract.outer(np.arange(core.T), np.arange(core.T))
+    is_in_a_line = _largest(bias - bias[:, -1, -2, None, None] * distance) < 10 * CLOSE
+    return is_in_a_line and bool((np.nan_to_num(bias)[:, 0, -1] > 10 * CLOSE).any())
+
+
 # ---- Hidden keys
 
 

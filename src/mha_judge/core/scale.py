@@ -165,7 +165,14 @@ def _query_width(core: Core, scores: Scores) -> int | None:
         left, right = product.left, product.right
         is_for_each_head = len(left.shape) == 3 or len(core.weightings) > 1
         absorbs = is_for_each_head and latent in (left.shape[-2], right.shape[-1])
-        if absorbs or not (left.is_data or right.is_data):  # or two weights were multiplied first
+        is_of_tokens = left.is_data or right.is_data
+        if (
+            absorbs
+            and is_of_tokens
+            and not any(map(is_product, ancestors(left) | ancestors(right)))
+        ):
+            return None  # one layer leads from the tokens to the latent, so no query is ever made
+        if absorbs or not is_of_tokens:  # or two weights were multiplied first
             return width - latent + left.shape[-1]
     return None
 

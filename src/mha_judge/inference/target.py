@@ -235,6 +235,7 @@ def _likely_methods(kind: type) -> list[str]:
         *filter(names.MULTI_HEAD.search, public),
         *filter(names.ATTENTION.search, reversed(public)),
         *(name for name in reversed(public) if "softmax" not in name),
+        *(name for name in own if name.removeprefix("_") in METHODS),
     ]
 
 

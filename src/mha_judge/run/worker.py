@@ -156,6 +156,7 @@ class Worker:
     def __init__(self, replies: BinaryIO) -> None:
         self.replies, self.pid = replies, os.getpid()
         self.loaded: Loaded | None = None
+        self._first: tuple[Loaded, dict[str, Any]] | None = None  # with its globals of that time
         self.is_edited = False
         self.phases = Phases(self.send)
 
@@ -179,7 +180,7 @@ class Worker:
                     return Reply(self.call(self.loaded, request))
                 self.phases.begin(Doing.RUNNING)
                 if isinstance(request, Check):
-                    return Reply(running.check(self.loaded, request.name))
+                    return Reply(running.check(self._as_first_loaded(), request.name))
                 return Reply(found=request.function(self.loaded, *request.arguments))
         except UsageError as error:
             return Reply(error=error.text)
@@ -195,7 +196,17 @@ class Worker:
         os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
         self.phases.begin(Doing.LOADING)
         self.loaded, outcome = running.load(submission, self.phases.trying, self.phases.own_work)
+        self._first = self.loaded and (self.loaded, dict(self.loaded.scope))
         return replace(outcome, memory_mib=own_peak_mib())
+
+    def _as_first_loaded(self) -> Loaded:
+        """The submission with any reload undone, since the checks hold its first classes."""
+        assert self._first and self.loaded
+        first, scope = self._first
+        if self.loaded is not first:
+            first.scope.update(scope)
+            self.loaded = first
+        return first
 
     def call(self, loaded: Loaded, request: Call) -> Outcome:
         if request.reload:
