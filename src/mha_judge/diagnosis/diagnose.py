@@ -112,14 +112,16 @@ class _Diagnosis:
             experiments.remember(self.trials)
             self.near_miss = near_miss(experiments, self.trials, runner.is_program)
             self.from_answers = [self.near_miss] if self.near_miss else []
-        if self.mending:
-            self.mending.run()
-        elif runner.misreads and alone.outcome.output is not None:
+        if not self.mending and runner.misreads and alone.outcome.output is not None:
             # Our numbers may never reach their places.
             self.from_answers = self.from_answers or [Finding(["unknown"], [MISREAD])]
-        if not (self.from_answers or crashes or alone.problem.has(Backward)):
-            self._examine_answers(alone)
-            self.remarks += visibility.remarks(experiments, self._plainest_failure())
+        has_answers = not (self.from_answers or crashes or alone.problem.has(Backward))
+        # These come before any edit, after which the submission would have to be loaded again.
+        tried = self._survey(alone) if has_answers else []
+        if self.mending:
+            self.mending.run()
+        if has_answers and not (self.mending and self.mending.proof):
+            self._find_cause_in_answers(alone, tried)
 
     def _repeats(self, problem: Problem) -> bool:
         first, second = (self.experiments.run(problem, again=True).outcome for _ in range(2))
@@ -133,21 +135,24 @@ class _Diagnosis:
             if found := self.mending.runner.examine(seconds, stale_read, first, second):
                 self.mending.findings.append(found)
 
-    def _examine_answers(self, failure: Trial) -> None:
+    def _survey(self, failure: Trial) -> list[Trial]:
+        """Trials to hold mistakes against. It also remarks on what the failures have in common."""
         experiments = self.experiments
-        ordinary, tried = experiments.run(ORDINARY), known.trials_for(experiments, failure.problem)
-        if not (self.mending and self.mending.proof):
-            self.from_answers = known.mistakes(experiments, tried, 1)
-            if not self.from_answers and is_small(ordinary.problem):
-                # The judge's own problems come first, so that no hint depends on the chosen cases.
-                own = next(
-                    (trial for trial in (ordinary, *tried) if trial.verdict.is_wrong), failure
-                )
-                pair = known.mistakes(experiments, tried, 2)
-                self.from_answers = pair or probes.locate(experiments, own)
-        if ordinary.verdict is Verdict.AC:
+        tried = known.trials_for(experiments, failure.problem)
+        if experiments.passes(ORDINARY):
             trait = patterns.common_trait(experiments, [*self.trials, *tried])
             self.remarks += [Message("It fails only {when}.", when=trait)] if trait else []
+        self.remarks += visibility.remarks(experiments, self._plainest_failure())
+        return tried
+
+    def _find_cause_in_answers(self, failure: Trial, tried: list[Trial]) -> None:
+        experiments, ordinary = self.experiments, self.experiments.run(ORDINARY)
+        self.from_answers = known.mistakes(experiments, tried, 1)
+        if not self.from_answers and is_small(ordinary.problem):
+            # The judge's own problems come first, so that no hint depends on the chosen cases.
+            own = next((trial for trial in (ordinary, *tried) if trial.verdict.is_wrong), failure)
+            pair = known.mistakes(experiments, tried, 2)
+            self.from_answers = pair or probes.locate(experiments, own)
 
     def _plainest_failure(self) -> Trial:
         """The failure with fewest features, and about enough tokens to show something."""

@@ -58,9 +58,12 @@ def _next_door(loaded: Loaded, inquiry: Inquiry) -> Finding | None:
         fault = trace and (trace.scramble or trace.unknown)
         if not (trace and fault and _is_given_right_numbers(trace)):
             continue
-        done = _in_one_file(neighbour, there)
-        if done and done.finding.excerpt:
-            return replace(done.finding, mend=None, without_mend=None)
+        if not (done := _in_one_file(neighbour, there)):
+            continue
+        found = done.finding
+        found = found if found.mends_problem else found.without_mend or found
+        if found.excerpt:
+            return replace(found, mend=None, without_mend=None)
     return None
 
 

@@ -33,6 +33,7 @@ from .kinds import Kind, kind_of
 MOST_STEPS, MOST_ARRAYS = 400_000, 5000
 MOST_NUMBERS = 50_000  # in one value; a larger one is a table, and no part of a small problem
 LOOKS_PER_LINE = 3  # a loop's later turns show nothing new, and each look is slow
+MOST_TURNS = 9  # of one statement; a helper may run for Q and for K, in each of four calls
 NO_CODE = Code("", [])
 
 
@@ -85,7 +86,9 @@ class Recorder:
         self.unended: list[Step] = []  # after a crash, the last is where it happened
         self.samples: dict[ast.AST, Step] = {}  # each node's first step, in order of time
         self.scopes: dict[ast.stmt, dict[str, Kind]] = defaultdict(dict)
-        self.variables: dict[ast.stmt, dict[str, Any]] = {}  # as each statement first began
+        # As each statement began, for the first few times that it ran.
+        self.variables: dict[ast.stmt, list[dict[str, Any]]] = defaultdict(list)
+        self._openers: dict[ast.AST, ast.stmt] = {}  # the node that each evaluates first
 
     def see(self, value: Any) -> Any:
         """The value, once it is noted."""
@@ -130,9 +133,12 @@ class Recorder:
             self.samples[node] = self.unended[-1]
             frame, statement = sys._getframe(1), self.code.statement(node)
             if statement not in self.variables:
-                self.variables[statement] = {**frame.f_globals, **frame.f_locals}
+                self._openers[node] = statement
             scope, variables = self.scopes[statement], _variables(frame)
             scope.update({name: kind_of(v) for name, v in variables.items() if name not in scope})
+        if node in self._openers and len(kept := self.variables[self._openers[node]]) < MOST_TURNS:
+            frame = sys._getframe(1)
+            kept.append({**frame.f_globals, **frame.f_locals})
         return site
 
     def end(self, site: int, value: Any) -> Any:

@@ -196,7 +196,7 @@ class Worker:
         os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
         self.phases.begin(Doing.LOADING)
         self.loaded, outcome = running.load(submission, self.phases.trying, self.phases.own_work)
-        self._first = self.loaded and (self.loaded, dict(self.loaded.scope))
+        self._first = (self.loaded, dict(self.loaded.scope)) if self.loaded else None
         return replace(outcome, memory_mib=own_peak_mib())
 
     def _as_first_loaded(self) -> Loaded:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
-from itertools import combinations
+from itertools import combinations, permutations
 
 from ...recording.code import variable
 from ...recording.kinds import UNKNOWN
@@ -117,9 +117,14 @@ def _other_diagonal(editor: Editor, call: Call) -> Rewrites:
         return
     keyword = editor.library.diagonal_keyword
     yield from ((1, call.also_given(f"{keyword}={n}")) for n in (1, -1, *editor.ints))
+    for total, new in permutations(editor.ints, 2):
+        yield 1.3, call.also_given(f"{keyword}={total} - {new}")
     if values := [*call.node.args, *(given.value for given in call.node.keywords)]:
         shifted = (f"{n} + {editor.text(values[-1])}" for n in editor.ints)  # by a cache's keys
         yield from ((1, editor.replaced(call.node, (values[-1], text))) for text in shifted)
+        for total, new in permutations(editor.ints, 2):
+            shift = f"{total} - {new} + {editor.text(values[-1])}"
+            yield 1.3, editor.replaced(call.node, (values[-1], shift))
 
 
 def _bias_in_every_term(editor: Editor, call: Call) -> Rewrites:

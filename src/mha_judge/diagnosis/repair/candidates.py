@@ -37,11 +37,12 @@ class Candidates:
         self.trace, self.code, self.samples = trace, trace.code, trace.recorder.samples
         self.kinds = {node: step.kind for node, step in self.samples.items() if step.has_ended}
         self.off_limits, self.ranking = off_limits(trace.recorder), Ranking(trace)
+        self.suspects = Suspects(trace)
         self._names = {variable(node) or getattr(node, "arg", "") for node in self.code.nodes}
 
     def ranked(self) -> list[Edit]:
         edits, functions_done = list(special_edits(self.trace)), set[ast.AST]()
-        distances = Suspects(self.trace).distances()
+        distances = self.suspects.distances()
         for statement in filter(self._computes, sorted(distances, key=distances.__getitem__)):
             editor = Editor(self.code, self.trace.recorder.scopes[statement], self.kinds)
             function, distance = self.code.function(statement), distances[statement]

@@ -43,31 +43,30 @@ class Mending:
         experiments: Experiments,
         runner: Runner,
         trials: Sequence[Trial],
-        on_large: bool = True,
+        shows_fix: bool = True,
     ) -> None:
-        self.experiments, self.runner, self.trials, self.on_large = (
-            experiments,
-            runner,
-            trials,
-            on_large,
-        )
+        self.experiments, self.runner, self.trials = experiments, runner, trials
+        self._shows_fix = shows_fix  # or else a lighter proof will do
         self.source = runner.submission.read()
         self.text, self.findings = self.source.text, list[Finding]()
         self.proof: Message | None = None
         self.faults_left: list[Found] = []  # those that the checks find, once all else passes
         self._original, self._counterexamples = runner.submission, list[Problem]()
-        self._calls_left = float(MOST_CALLS if on_large else CALLS_FOR_A_LINE)
+        self._held_to: list[Problem] = []
+        self._is_called_alike = True  # every edited text, as the original is
+        self._calls_left = float(MOST_CALLS if shows_fix else CALLS_FOR_A_LINE)
 
     def run(self) -> None:
         """It leaves the submission as it found it."""
         form, outcomes = self.experiments.form, self.experiments.outcomes
         try:
-            if self._mend() and self.findings and self._name_mistakes():
+            if self._mend() and self.findings and self._name_mistakes(outcomes):
                 self.faults_left = self._faults_of_checks()
                 self.proof = None if self.faults_left else self._proof_on_large_cases()
         except OutOfTime:  # an edit that breaks a limit is no repair
             self.experiments.seconds_left()
-        self.runner.switch(self._original)
+        if self.runner.submission.is_edited:
+            self.runner.switch(self._original)
         self.experiments.form, self.experiments.outcomes = form, outcomes
 
     def _mend(self) -> bool:
@@ -101,6 +100,7 @@ class Mending:
         form, others = self.experiments.form, to_trace(self.experiments.form)
         desirable = [form.fit(ORDINARY.adding(feature)) for feature in form.desirable]
         others = others._replace(unusual=[*others.unusual, *desirable, *self._counterexamples])
+        self._held_to = others.every()
         for calls in (self._calls_left, 0):  # an edit may kill the worker, so then try without
             inquiry = Inquiry(self.text, failing, others, self.experiments.tolerance, calls)
             if done := self.runner.examine(self.experiments.seconds_left(), investigate, inquiry):
@@ -114,13 +114,14 @@ class Mending:
         self.runner.switch(replace(self._original, source=edited, is_edited=True))
         before, form = self.experiments.form, self.runner.form
         self.experiments.form, self.experiments.outcomes = form, {}
+        self._is_called_alike &= form.summary == before.summary
         is_less = {*form.lacks} - {*before.lacks} or {*before.features} - {*form.features}
         is_lost = before.coverage.keys() - form.coverage.keys() or (keeps_form and is_less)
         return self.runner.load().verdict is Verdict.AC and not is_lost
 
     def _is_new(self, failing: Problem) -> bool:
-        """Whether no search has been held to this problem yet, and one more may be."""
-        for tested in (*to_trace(self.experiments.form).every(), *self._counterexamples):
+        """Whether the last search was not held to this problem, and one more may be."""
+        for tested in self._held_to:
             if np.array_equal(tested.X, failing.X) and tested.features == failing.features:
                 return False
         return is_small(failing) and len(self._counterexamples) < MOST_COUNTEREXAMPLES
@@ -137,8 +138,9 @@ class Mending:
         for old in sorted(self.trials, key=lambda trial: trial.problem.X.size):
             if is_small(old.problem) and form.takes(old.problem):
                 yield run(old.problem, old.key)
-        fresh = random_trials(self.runner, FRESH_SEED, self.experiments.tolerance)
-        yield from filter(None, islice(fresh, FRESH_PROBLEMS))
+        if self._shows_fix:
+            fresh = random_trials(self.runner, FRESH_SEED, self.experiments.tolerance)
+            yield from filter(None, islice(fresh, FRESH_PROBLEMS))
 
     def _faults_of_checks(self) -> list[Found]:
         limits = self._original.task.forbidden_limits
@@ -149,7 +151,7 @@ class Mending:
     def _proof_on_large_cases(self) -> Message | None:
         """What the text has passed. The large cases are slow, so they run only for --fix."""
         large = [old for old in self.trials if not is_small(old.problem)]
-        if large and not self.on_large:
+        if large and not self._shows_fix:
             return SMALL_CASES
         for old in sorted(large, key=lambda trial: trial.problem.X.size):
             if old.verdict.is_costly:
@@ -161,8 +163,11 @@ class Mending:
                 return None if old.verdict is Verdict.AC else WITHIN_LIMITS
         return EVERY_CASE
 
-    def _name_mistakes(self) -> bool:
-        """False if the text no longer passes, once the edits that seemed needless are dropped."""
+    def _name_mistakes(self, unedited: dict[object, Outcome]) -> bool:
+        """False if the text no longer passes, once the edits that seemed needless are dropped.
+
+        `unedited` holds the outcomes that the original text has given.
+        """
         proved = self.text
         for place, finding in reversed(list(enumerate(self.findings))):
             if not (
@@ -170,6 +175,8 @@ class Mending:
             ):
                 continue
             experiments = self.experiments.on(_Edited(self.runner, alone, self.experiments))
+            if alone == self.source.text and self._is_called_alike:
+                experiments.outcomes = dict(unedited)
             trials = known.trials_for(experiments, finding.traced.problem)
             if len(self.findings) > 1 and not any(trial.verdict.is_wrong for trial in trials):
                 self.text = alone

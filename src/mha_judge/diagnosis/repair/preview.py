@@ -10,7 +10,7 @@ import io
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
-from itertools import count
+from itertools import chain, count
 from typing import Any
 
 import numpy as np
@@ -21,12 +21,14 @@ from ...attention.problem import Array
 from ...calling.loading import Loaded
 from ...overlay import traced
 from ...recording.instrument import hooks
-from ...recording.recorder import MOST_NUMBERS, MOST_STEPS, Recorder, TooLong
+from ...recording.recorder import MOST_NUMBERS, MOST_STEPS, MOST_TURNS, Recorder, TooLong
 from ..tracing.trace import Trace
 from .edit import THEN, Edit
 
 CRASHES = object()
+UNKNOWN = CRASHES, CRASHES
 Variables = dict[str, Any]
+Recorded = dict[object, list[Variables]]
 
 
 class Preview:
@@ -36,7 +38,7 @@ class Preview:
         self._loaded, self._trace, self._code = loaded, trace, trace.code
         self._passing = [_by_place(recorder) for recorder in passing]
         self._failing = _by_place(trace.recorder)
-        self._unedited: dict[tuple[int, ast.stmt], Any] = {}
+        self._unedited: dict[int, Any] = {}
         self._knows_all = trace.table.is_unambiguous and not trace.run.crash
         self._knows_all &= all(feature.is_traceable for feature in trace.problem.features)
 
@@ -44,14 +46,20 @@ class Preview:
         statement = self._code.statement(edit.node)
         if not (text := self._edited_value(statement, edit)):
             return False
-        for variables in self._passing:
-            old, new = self._both(variables, statement, text)
+        for recorded in self._passing:
+            old, new = next(self._pairs(recorded, statement, text), UNKNOWN)
             if _is_comparable(old) and (new is CRASHES or _differ(old, new)):
                 return True  # it would break what is right
-        old, new = self._both(self._failing, statement, text)
+        pairs = self._pairs(self._failing, statement, text)
+        old, new = next(pairs, UNKNOWN)
         if old is CRASHES:
             return False
-        return new is CRASHES or (self._knows_all and self._spoils(old, new))
+        if new is CRASHES or (self._knows_all and self._spoils(old, new)):
+            return True
+        turns = len(self._failing[self._code.span(statement)])
+        sees_all = self._passing and turns < MOST_TURNS and not self._trace.run.crash
+        sees_all = sees_all and all(c.start <= self._code.span(statement)[1] for c in edit.changes)
+        return bool(sees_all) and all(_are_equal(*pair) for pair in chain([(old, new)], pairs))
 
     def _spoils(self, old: Any, new: Any) -> bool:
         """Whether it turns an array of attention into numbers that attention never holds."""
@@ -68,22 +76,26 @@ class Preview:
         start, end = self._code.span(statement.value)
         data = self._code.data[start:end]
         for change in sorted(edit.changes, reverse=True):
+            if change.start > end and isinstance(edit.node, ast.expr):
+                continue  # the same edit in a later statement
             if THEN in change.text or not start <= change.start <= change.end <= end:
                 return ""
             data = data[: change.start - start] + change.text.encode() + data[change.end - start :]
         return data.decode()
 
-    def _both(
-        self, recorded: dict[object, Variables], statement: ast.stmt, text: str
-    ) -> tuple[Any, Any]:
-        """The value before and after the edit. The first is CRASHES where nothing can be told."""
-        if not (variables := recorded.get(self._code.span(statement))):
-            return CRASHES, CRASHES
-        key = id(recorded), statement
-        if key not in self._unedited:
-            self._unedited[key] = self._value(self._code.of(vars(statement)["value"]), variables)
-        old = self._unedited[key]
-        return old, old if old is CRASHES else self._value(text, variables)
+    def _pairs(
+        self, recorded: Recorded, statement: ast.stmt, text: str
+    ) -> Iterator[tuple[Any, Any]]:
+        """The value before and after the edit, for each time that the statement ran.
+
+        The first is CRASHES where nothing can be told.
+        """
+        own = self._code.of(vars(statement)["value"])
+        for variables in recorded.get(self._code.span(statement), []):
+            if id(variables) not in self._unedited:
+                self._unedited[id(variables)] = self._value(own, variables)
+            old = self._unedited[id(variables)]
+            yield UNKNOWN if old is CRASHES else (old, self._value(text, variables))
 
     def _value(self, text: str, variables: Variables) -> Any:
         try:
@@ -111,7 +123,7 @@ class Preview:
                     yield
 
 
-def _by_place(recorder: Recorder) -> dict[object, Variables]:
+def _by_place(recorder: Recorder) -> Recorded:
     """Each run has a tree of its own, so statements go by their place in the text."""
     return {recorder.code.span(line): held for line, held in recorder.variables.items()}
 
@@ -125,6 +137,18 @@ def _is_comparable(value: Any) -> bool:
     if isinstance(value, tuple):
         return all(map(_is_comparable, value))
     return isinstance(value, (int, float)) or _array(value) is not None
+
+
+def _are_equal(old: Any, new: Any) -> bool:
+    """Whether an edit surely changes nothing."""
+    if isinstance(old, tuple) and isinstance(new, tuple):
+        return len(old) == len(new) and all(map(_are_equal, old, new))
+    if isinstance(old, (int, float)):
+        return type(old) is type(new) and old == new
+    before, after = _array(old), _array(new)
+    if before is None or after is None or old.dtype != new.dtype:
+        return False
+    return bool(np.array_equal(before, after))
 
 
 def _differ(old: Any, new: Any) -> bool:

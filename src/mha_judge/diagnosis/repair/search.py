@@ -108,6 +108,7 @@ class Search:
             return None
         while plainer := self._plainer(found, edits[edits.index(found.edit) + 1 :]):
             found = plainer
+        found = self._where_a_table_is_made(found, edits)
         edit, mends_problem = found.edit.tidied(self.code), found.score.passed > 0
         return Repair(edit, mends_problem, self._has_unset_weights, self._rivals.get(found.edit))
 
@@ -122,12 +123,11 @@ class Search:
         """The best edit of those up to the first that helps, and a little past it."""
         found: Scored | None = None
         to_beat = Score(0, 0.0, runs=not self.trace.run.crash)
-        reserve = self.calls_left / 3  # so that a second mistake gets its turn
+        reserve = 0 if self._has_one_fault else self.calls_left / 3  # for a second mistake
         stop_at = 0.0  # the search ends when no more calls than this are left
         for edit in edits:
-            if self.calls_left <= (0 if found else reserve) or to_beat.passed == 1 + len(
-                self._tests
-            ):
+            passes_all = to_beat.passed == 1 + len(self._tests)
+            if passes_all or self.calls_left <= (0 if found else reserve):
                 break
             if found and not self._is_worth_trying(edit, found, stop_at):
                 continue
@@ -241,6 +241,23 @@ class Search:
                     self._rivals[edit] = best
                 return Scored(edit, score)
         return None
+
+    def _where_a_table_is_made(self, found: Scored, edits: list[Edit]) -> Scored:
+        """A better edit where a mask or table was made that `found` works on, or else `found`."""
+        makers = self._candidates.suspects.tables_behind(self.code.statement(found.edit.node))
+        stop_at = self.calls_left - 3 * LOOK_ON
+        for edit in edits[edits.index(found.edit) + 1 :]:
+            if self.calls_left <= stop_at:
+                break
+            if edit.adds or self.code.statement(edit.node) not in makers:
+                continue
+            score = self._score(edit)
+            if score.passed and score >= found.score and self._is_fair(edit, score):
+                if score > found.score:
+                    return Scored(edit, score)
+                self._rivals.setdefault(found.edit, edit)
+                break
+        return found
 
     def _maker_of_size(self, found: Scored) -> ast.stmt | None:
         """The statement that made the size which the edit replaces, if the slip may lie there."""

@@ -26,6 +26,7 @@ class Suspects:
             self._linked[outer].append(inner)
         self._reads = {line: set(map(variable, own_nodes(line))) for line in self.ran}
         self._stores = {line: stored_names(line) for line in self.ran}
+        self._names_of_data = {variable(s.node) for s in trace.last_steps if trace.has_data(s)}
         self._faults = [step for step in (blamed(trace), trace.unknown or trace.failure) if step]
 
     def distances(self) -> dict[ast.stmt, float]:
@@ -35,12 +36,21 @@ class Suspects:
         found = {}
         for place, statement in enumerate(self.ran):
             distance = min(steps_back.get(statement, FAR), FAR)
-            if place > here and self._faults and statement not in starts:
+            is_later = place > here and not self.trace.problem.calls()  # a cache leads back round
+            if is_later and self._faults and statement not in starts:
                 distance += LATER
-            if statement in steps_back and self._is_a_size(statement):
-                distance = min(distance, 1)  # a wrong size shows only where it is used
+            if statement in steps_back and self._holds_no_data(statement):
+                distance = min(distance, 1)  # its fault shows only where it is used
             found[statement] = distance + abs(place - here) / len(self.ran) / 2
         return found
+
+    def tables_behind(self, statement: ast.stmt) -> list[ast.stmt]:
+        """The statements that made the masks, positions and tables which this one is given."""
+        found = [statement]
+        for user in found:  # it grows on the way
+            sources = (source for source in self._sources(user) if source not in found)
+            found += [s for s in sources if self._holds_no_data(s) and not self._is_a_size(s)]
+        return found[1:]
 
     def _starts(self) -> list[ast.stmt]:
         """The statements at which something is seen to be wrong, the blamed one first."""
@@ -73,9 +83,21 @@ class Suspects:
         if isinstance(outer, (ast.For, ast.While, ast.If)):
             yield outer
         yield from self._linked[statement]
+        if self.trace.problem.calls() and statement.lineno not in self.trace.usual:
+            yield from (line for line in self.ran if isinstance(line, ast.Return))  # of the cache
 
     def _is_a_size(self, statement: ast.stmt) -> bool:
         step = self.trace.recorder.samples.get(statement)
-        if not (step and isinstance(step.value, (int, float, slice))):
+        return bool(step and isinstance(step.value, (int, float, slice)))
+
+    def _holds_no_data(self, statement: ast.stmt) -> bool:
+        """Whether it gives a size, a mask, positions or a table."""
+        trace = self.trace
+        returned = statement.value if isinstance(statement, ast.Return) else None
+        if not (step := trace.recorder.samples.get(returned or statement)) or trace.has_data(step):
             return False
-        return not self.trace.has_data(step)
+        if self._is_a_size(statement):
+            return True
+        uses_tables = trace.is_masked or any(f.has_tables for f in trace.problem.features)
+        is_a_weight = not self._stores[statement].isdisjoint(self._names_of_data)
+        return uses_tables and step.numbers is not None and not is_a_weight

@@ -21,7 +21,7 @@ from ...variants import VARIANTS
 from ...variants.rope import Rope
 from ..finding import Basis, Finding, Traced
 from .blame import blamed
-from .fingerprints import SCORES, TURNED, WEIGHTS, Fingerprints, H, O, hides
+from .fingerprints import SCORES, TURNED, WEIGHTS, Fingerprints, H, K, O, Q, hides
 from .flow import Flow
 from .milestones import next_step, right_so_far
 from .narration import Narrator, line_numbers
@@ -62,9 +62,7 @@ class Locator:
         trace, stages = self.trace, stages or ["unknown"]
         crash = self._crash(node) if tells_crash else ""
         has_scores = SCORES in trace.reached
-        is_unturned = (
-            trace.problem.has(Rope) and not {*TURNED} <= trace.reached.keys() and not has_scores
-        )
+        is_unturned = trace.problem.has(Rope) and not self._is_turned
         if trace.problem.has(Backward) and node and trace.code.line_of(node) not in trace.usual:
             stages = ["backward"] if trace.usual else stages  # for a line that only it runs
         facts = trace.run.printed, bool(crash), bool(trace.usual), has_scores, is_unturned
@@ -186,7 +184,7 @@ class Locator:
             return self.at(
                 ["scores"], *((table.node, sentence) if is_one_line and is_mask else [None])
             )
-        if self._may_lie_elsewhere(fault, stages):
+        if self._may_lie_elsewhere(fault, stages) or self._follows_a_wrong_turn(fault):
             return self.at(self._with_mask(stages, fault, noticed), None)
         return self.at(
             self._with_mask(stages, fault, noticed), fault.node, Narrator(trace).symptom(fault)
@@ -212,6 +210,17 @@ class Locator:
             )
             return None if is_right else table
         return table
+
+    def _follows_a_wrong_turn(self, fault: Step) -> bool:
+        """Whether a rotation is wrong by now. Its tables and positions may lie many lines back."""
+        trace = self.trace
+        if not trace.problem.has(Rope) or fault is trace.failure or fault is trace.scramble:
+            return False
+        return {Q, K} <= trace.reached.keys() and not self._is_turned
+
+    @property
+    def _is_turned(self) -> bool:
+        return {*TURNED} <= self.trace.reached.keys() or SCORES in self.trace.reached
 
     def _unread_parameter(self) -> ast.arg | None:
         """A parameter for one of the failing problem's features, which nothing reads."""
