@@ -94,3 +94,22 @@ def test_the_last_line_carries_the_limits_and_require_makes_one_a_fault():
     assert run_here(file, "--group", "form").stdout.endswith("; limits: chunks\n")
     done = run_here(file, "--group", "form", "--require", "chunks")
     assert done.returncode == 1 and "form/cache_in_twos" in done.stdout
+
+
+def test_padding_that_hides_no_key_is_a_fault_under_a_causal_mask_too():
+    def hiding(index):
+        mask = "mask is not None => padding_mask is not None", "mask=None => padding_mask=None"
+        hides = f"where(mask, -1e9, S) => where(padding_mask[{index}], -1e9, S)"
+        future = "E = np => S = np.where(np.tri(len(x)), S, -np.inf); E = np"
+        return Judged(text(ARRAYS, *mask, hides, future))
+
+    assert hiding("None, :").verdict == "AC"
+    assert "form/padding" in hiding(":, None").failed
+
+
+@pytest.mark.torch
+def test_layers_that_ignore_the_number_of_key_heads_crash_with_fewer():
+    pytest.importorskip("torch")
+    source = (ROOT / "tests" / "benchmarks" / "right" / "llama.py").read_text("utf-8")
+    judged = Judged(source.replace("num_kv_heads * self.head_dim", "hidden_size"))
+    assert (judged.verdict, judged.failed, judged.lines) == ("RE", {"form/key_heads"}, [24])

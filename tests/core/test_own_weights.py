@@ -207,3 +207,8 @@ def test_a_bias_that_suits_only_earlier_keys_is_a_limit(ending, is_limited):
     source = text(CROSS, *EXTRAS["ALiBi"], f".abs() => {ending}")
     judged = Judged(source, checks=["position_bias", "future_bias"])
     assert (judged.verdict, "future_bias" in judged.limits) == ("AC", is_limited)
+
+
+def test_a_broken_core_with_a_mask_is_still_reported():
+    source = text(CROSS, *EXTRAS["a gate"], "dim=-1 => dim=1", "mask => padding_mask")
+    assert Judged(source).failed == {"form/core"}

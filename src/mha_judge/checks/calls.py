@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,13 @@ from ..arrays import NUMPY, TORCH
 from ..attention.problem import Problem
 from ..calling.call import Ready
 from ..calling.properties import Found, fault, held, limit
+from ..calling.wiring import OWN_WEIGHTS
 from ..inference.prober import Tried
 from ..inference.subject import Subject
 from ..messages import Joined, Message
 from ..source.names import Role
 from ..source.text import Excerpt
-from ..variants import backward, batch, cache, cross, mask
+from ..variants import backward, batch, cache, cross, groups, mask
 from ..variants.parameters import DEFAULT, Fixed
 from ..variants.variant import ROUNDING
 from .check import check, names_limit
@@ -141,6 +143,24 @@ def switch_has_an_effect(subject: Subject) -> Found | None:
                 return found
             tested.append(switch.name)
     return held(varied=tested) if tested else None
+
+
+@check("key_heads", Message("it runs with fewer key heads than heads"))
+def runs_with_fewer_key_heads(subject: Subject) -> Found | None:
+    """For layers that ignore their number, and so cannot be given the judge's weights."""
+    counts = [p for p in subject.suppliers(groups.KeyHeads) if p.is_named(groups.KEY_HEADS)]
+    if not any(count.name in subject.not_tested for count in counts):
+        return None
+    on_its_own = replace(subject.convention, wiring=OWN_WEIGHTS)
+    tried = subject.prober.unjudged().attempt(on_its_own, subject.probe.adding(groups.SOME))
+    if not tried.crash or tried.refused:
+        return None
+    seen = Message("with fewer key heads, it crashes with {error}", error=tried.crash.brief)
+    cause = Message("its layers for K and V need d_k outputs for each key head.")
+    layer = subject.convention.wiring.callable_layers().get("K", "")
+    stores = subject.target.stores(layer, lambda function: function.name == "__init__")
+    at = subject.target.excerpt_of(stores[0]) if len(stores) == 1 else None
+    return fault(seen, "projection", cause, at, crashes=True)
 
 
 # ---- Limits

@@ -84,7 +84,9 @@ class OnOwnWeights(Subject):
     def __init__(self, signature: Signature, examined: Examined) -> None:
         runs = examined.core.runs
         self.examined, self.core, self.broken = examined, examined.core, examined.broken
-        prober = replace(runs.prober, reference=Reference(examined.core).answer)
+        prober = runs.prober.unjudged()  # a broken core has no weights to hide keys from
+        if not self.broken:
+            prober = replace(prober, reference=Reference(examined.core).answer)
         tried = Tried(runs.problem, convention=runs.convention)
         super().__init__(prober, signature, search.Found(tried, None if self.broken else ()))
         self.probe = runs.problem

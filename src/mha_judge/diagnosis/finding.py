@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..attention.forward import Stage
-from ..attention.problem import Problem
+from ..attention.problem import Feature, Problem
 from ..calling.properties import Found
 from ..messages import Message, Text
 from ..run.outcome import Sendable
@@ -41,6 +41,7 @@ class Traced(NamedTuple):
     passes_simpler: bool  # an ordinary problem passes, or one with a feature less
     has_scores: bool  # they are right, so a fault in their stage lies in a mask
     is_unturned: bool = False  # Q or K was never turned rightly, so it lies in the rotation
+    always: Sequence[Feature] = ()  # the submission has these in the simpler problems too
 
 
 class Mend(NamedTuple):

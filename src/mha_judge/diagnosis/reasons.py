@@ -49,7 +49,10 @@ def reason(stage: Stage, traced: Traced) -> Text:
     problem = traced.problem
     if traced.is_unturned and stage == "scores" and not traced.passes_simpler:
         return RotaryPositions.reason
-    featured = [v for v in VARIANTS if {*v.features, v.built_in} & {*problem.features}]
+    features = {*problem.features} - {*traced.always} if traced.passes_simpler else problem.features
+    featured = [v for v in VARIANTS if {*v.features, v.built_in} & {*features}]
+    if not traced.passes_simpler:  # its scores are right, so its rotation is
+        featured = [variant for variant in featured if not isinstance(variant, RotaryPositions)]
     reasons = [variant.reason for variant in featured if variant.reason]
     if reasons and (traced.passes_simpler or (stage == "scores" and traced.has_scores)):
         return reasons[-1]

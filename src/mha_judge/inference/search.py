@@ -46,7 +46,7 @@ def search(prober: Prober, signature: Signature) -> Found:
         if _ignores_its_heads(prober, tried):
             continue
         built_in = prober.built_in(tried)
-        if built_in is not None and not _passed_by_luck(prober, tried.convention):
+        if built_in is not None and not _passed_by_luck(prober, tried.convention, failed):
             return Found(tried, built_in)
         if tried.ran_away and tried.convention == prober.last_try:
             return Found(tried, None)
@@ -154,10 +154,17 @@ def _ignores_its_heads(prober: Prober, tried: Tried) -> bool:
     return output is not None and np.array_equal(output, tried.output)
 
 
-def _passed_by_luck(prober: Prober, convention: Convention) -> bool:
-    """Whether it is written for one sequence, and only happens to take a batch of one."""
-    if "B" not in convention.layout or batch.Batches.name in prober.target.task.required:
+def _passed_by_luck(prober: Prober, convention: Convention, failed: list[Tried]) -> bool:
+    """Whether it takes a batch of one by chance, and is meant for other weights or no batch."""
+
+    def takes_a_batch(way: Convention) -> bool:
+        return prober.attempt(way, ORDINARY.adding(batch.LAST)).output is not None
+
+    if "B" not in convention.layout or takes_a_batch(convention):
         return False
-    if prober.attempt(convention, ORDINARY.adding(batch.LAST)).output is not None:
+    alike = (tried.convention for tried in failed if tried.convention.layout == convention.layout)
+    if any(way.weights != convention.weights and takes_a_batch(way) for way in alike):
+        return True
+    if batch.Batches.name in prober.target.task.required:
         return False
     return prober.built_in(prober.attempt(replace(convention, layout=SINGLE))) is not None

@@ -86,7 +86,19 @@ def is_target(node: ast.AST) -> bool:
 
 def stored_names(statement: ast.stmt) -> set[str]:
     """The names that it binds, or changes as `H[i] = …` and `heads.append(…)` do."""
+    if buffer := registered_buffer(statement):
+        return {buffer[0]}
     targets = list(filter(is_target, own_nodes(statement)))
     if isinstance(statement, ast.Expr):
         targets.append(statement)
     return {next(filter(None, map(variable, own_nodes(target))), "") for target in targets} - {""}
+
+
+def registered_buffer(statement: ast.stmt) -> tuple[str, ast.expr] | None:
+    """The name and the value in `self.register_buffer("name", value)`, which assigns one."""
+    call = statement.value if isinstance(statement, ast.Expr) else None
+    if not (isinstance(call, ast.Call) and variable(call.func) == "self.register_buffer"):
+        return None
+    if len(call.args) < 2 or not isinstance(call.args[0], ast.Constant):
+        return None
+    return f"self.{call.args[0].value!s}", call.args[1]

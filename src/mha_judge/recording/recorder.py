@@ -115,7 +115,7 @@ class Recorder:
             self._keep(slot.value)
 
     def _keep(self, value: Any) -> bool:
-        start = value.reshape(-1)[: MOST_NUMBERS + 1] if _is_large(value) else value
+        start = value.reshape(-1)[: MOST_NUMBERS + 1] if is_large(value) else value
         if (numbers := numbers_of(start)) is None:
             return False
         self.arrays[key := _identity(numbers)] = numbers
@@ -148,7 +148,7 @@ class Recorder:
         step.index, step.value = len(self.steps), value
         # To copy all of A for each A[i][j] would take most of the time.
         is_indexed = type(value) is list and type(self.code.parents[node]) is ast.Subscript
-        if not (is_indexed or _is_large(value)):
+        if not (is_indexed or is_large(value)):
             numbers = numbers_of(value)
             step.numbers = numbers if numbers is not None and numbers.size <= MOST_NUMBERS else None
         self.steps.append(step)
@@ -161,7 +161,7 @@ class Recorder:
         return [inner for inner in self.parts(step) if inner.outer is step]
 
 
-def _is_large(value: Any) -> bool:
+def is_large(value: Any) -> bool:
     is_array = NUMPY.owns(value) or TORCH.owns(value)
     return is_array and prod(value.shape) > MOST_NUMBERS
 

@@ -347,7 +347,7 @@ def _must_work(callee: Callee, parameter: Parameter) -> bool:
 def _intended(callee: Callee, parameter: Parameter, running: Tried) -> Mask | Message:
     """The convention that a wrong mask was meant to follow, if it must be a mask at all."""
     if not _must_work(callee, parameter) or any(
-        _is_no_mistake(callee, attempt) for _, attempt in running
+        _is_no_mistake(callee, parameter, *pair) for pair in running
     ):
         return Message("it does not act as any mask that the judge knows")
     if callee.traits.has_unset_weights and callee.has_positions:
@@ -362,12 +362,17 @@ def _intended(callee: Callee, parameter: Parameter, running: Tried) -> Mask | Me
     return masks[0]
 
 
-def _is_no_mistake(callee: Callee, attempt: Attempt) -> bool:
+def _is_no_mistake(callee: Callee, parameter: Parameter, mask: Mask, attempt: Attempt) -> bool:
     """Whether any mask turns it causal; or it pads queries too, and is right on the rest."""
     if callee.gives(attempt, callee.probe.adding(causal.ALWAYS)):
         return not callee.probe.features
-    rows = PADDING.visible(attempt.problem)[-1]
-    return PADDING in attempt.problem.features and callee.gives(attempt, attempt.problem, rows)
+    if mask.feature is not PADDING:
+        return False
+    if callee.probe.features and mask.meaning is not LENGTHS:  # no real token sees the last keys
+        mask = replace(mask, feature=HOLES)
+        attempt = callee.attempt(callee.probe.adding(HOLES), {parameter: mask})
+    real_tokens = np.asarray(mask.feature.visible(attempt.problem))[-1]
+    return callee.gives(attempt, attempt.problem, real_tokens)
 
 
 def _is_causal_switch(callee: Callee, parameter: Parameter) -> bool:

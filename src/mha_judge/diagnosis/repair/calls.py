@@ -127,6 +127,12 @@ def _other_diagonal(editor: Editor, call: Call) -> Rewrites:
             yield 1.3, editor.replaced(call.node, (values[-1], shift))
 
 
+def _columns_of_a_head(editor: Editor, call: Call) -> Rewrites:
+    if call.name == "slice":
+        for i, width in permutations(editor.ints, 2):
+            yield 3, call.given(f"{i} * {width}", f"({i} + 1) * {width}")
+
+
 def _bias_in_every_term(editor: Editor, call: Call) -> Rewrites:
     given = call.node.args
     term = getattr(given[0], "elt", None) if call.name == "sum" and given else None
@@ -164,6 +170,7 @@ REWRITES: list[Callable[[Editor, Call], Rewrites]] = [
     _repeated_in_place,
     _repeated_in_turn,
     _other_diagonal,
+    _columns_of_a_head,
     _bias_in_every_term,
     _other_axes,
     _reshape_then_swap,

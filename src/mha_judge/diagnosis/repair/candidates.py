@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations, islice, permutations
 
 from ...attention.problem import NAMES
+from ...messages import Message
 from ...recording.code import is_target, own_nodes, variable
 from ..tracing.fingerprints import BARE_PRODUCTS, D_S, PRODUCTS, UNSCALED
 from ..tracing.trace import Trace
@@ -87,6 +88,7 @@ class Candidates:
             yield from self._swapped_names(statement, editor)
         if isinstance(statement, ast.Assign):
             yield from self._made(statement.value, self._like_its_siblings(statement))
+            yield from self._missing_sibling(statement)
 
     def _additions(self, node: ast.expr, statement: ast.stmt, editor: Editor) -> Iterator[Edit]:
         extra = self.ranking.of_place(node, statement) + self.ranking.of_addition(
@@ -194,6 +196,18 @@ class Candidates:
                 ):
                     words = WORD.split(self.code.of(sibling.value))
                     yield 1.6, "".join(self._renamed(word, old, new) for word in words)
+
+    def _missing_sibling(self, statement: ast.Assign) -> Iterator[Edit]:
+        """After `q = turn(q)`, the same for k."""
+        target, text = variable(statement.targets[0]), self.code.of(statement)
+        if "\n" in text or target not in map(variable, ast.walk(statement.value)):
+            return
+        _, end = self.code.span(statement)
+        for old, new in permutations(PARTS, 2):
+            if (other := self._renamed(target, old, new)) != target:
+                line = "".join(self._renamed(word, old, new) for word in WORD.split(text))
+                sentence = Message("`{other}` needs this step too.", other=other)
+                yield Edit(0.8, statement, (Change(end, end, THEN + line),), sentence=sentence)
 
     def _renamed(self, word: str, old: Sequence[str], new: Sequence[str]) -> str:
         """The word with one part's letters for another's, if the file has such a name."""

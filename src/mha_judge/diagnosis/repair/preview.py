@@ -10,6 +10,7 @@ import io
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from enum import Enum, auto
 from itertools import chain, count
 from typing import Any
 
@@ -26,9 +27,15 @@ from ..tracing.trace import Trace
 from .edit import THEN, Edit
 
 CRASHES = object()
-UNKNOWN = CRASHES, CRASHES
+UNKNOWN = CRASHES, None
 Variables = dict[str, Any]
 Recorded = dict[object, list[Variables]]
+
+
+class Outlook(Enum):
+    HOPELESS = auto()
+    POOR = auto()  # the statement stays wrong, though it may be a step nearer
+    OPEN = auto()
 
 
 class Preview:
@@ -41,25 +48,43 @@ class Preview:
         self._unedited: dict[int, Any] = {}
         self._knows_all = trace.table.is_unambiguous and not trace.run.crash
         self._knows_all &= all(feature.is_traceable for feature in trace.problem.features)
+        self._outlooks: dict[Edit, Outlook] = {}
 
-    def rules_out(self, edit: Edit) -> bool:
-        statement = self._code.statement(edit.node)
-        if not (text := self._edited_value(statement, edit)):
-            return False
+    def outlook(self, edit: Edit) -> Outlook:
+        if edit not in self._outlooks:
+            statement = self._code.statement(edit.node)
+            text = self._edited_value(statement, edit)
+            self._outlooks[edit] = self._outlook(statement, text, edit) if text else Outlook.OPEN
+        return self._outlooks[edit]
+
+    def _outlook(self, statement: ast.stmt, text: str, edit: Edit) -> Outlook:
         for recorded in self._passing:
             old, new = next(self._pairs(recorded, statement, text), UNKNOWN)
             if _is_comparable(old) and (new is CRASHES or _differ(old, new)):
-                return True  # it would break what is right
+                return Outlook.HOPELESS  # it would break what is right
         pairs = self._pairs(self._failing, statement, text)
         old, new = next(pairs, UNKNOWN)
         if old is CRASHES:
-            return False
+            is_the_crash = statement.lineno <= (self._trace.run.crash_line or 0) <= _end(statement)
+            return Outlook.POOR if is_the_crash and new is CRASHES else Outlook.OPEN
         if new is CRASHES or (self._knows_all and self._spoils(old, new)):
-            return True
-        turns = len(self._failing[self._code.span(statement)])
-        sees_all = self._passing and turns < MOST_TURNS and not self._trace.run.crash
-        sees_all = sees_all and all(c.start <= self._code.span(statement)[1] for c in edit.changes)
-        return bool(sees_all) and all(_are_equal(*pair) for pair in chain([(old, new)], pairs))
+            return Outlook.HOPELESS
+        if self._sees_all_of(edit) and all(_are_equal(*p) for p in chain([(old, new)], pairs)):
+            return Outlook.HOPELESS
+        return Outlook.POOR if self._knows_all and self._stays_wrong(old, new) else Outlook.OPEN
+
+    def _sees_all_of(self, edit: Edit) -> bool:
+        """Whether the edit can act only through the values that were recorded."""
+        span = self._code.span(self._code.statement(edit.node))
+        is_within = all(change.start <= span[1] for change in edit.changes)
+        return is_within and len(self._failing[span]) < MOST_TURNS and not self._trace.run.crash
+
+    def _stays_wrong(self, old: Any, new: Any) -> bool:
+        """Whether data that attention never holds is only turned into more of the kind."""
+        trace, before, after = self._trace, _array(old), _array(new)
+        if before is None or trace.data.isdisjoint(trace.data_in(before)):
+            return False
+        return not (trace.table.read(before) or trace.table.read(after))
 
     def _spoils(self, old: Any, new: Any) -> bool:
         """Whether it turns an array of attention into numbers that attention never holds."""
@@ -95,7 +120,7 @@ class Preview:
             if id(variables) not in self._unedited:
                 self._unedited[id(variables)] = self._value(own, variables)
             old = self._unedited[id(variables)]
-            yield UNKNOWN if old is CRASHES else (old, self._value(text, variables))
+            yield old, self._value(text, variables)
 
     def _value(self, text: str, variables: Variables) -> Any:
         try:
@@ -126,6 +151,10 @@ class Preview:
 def _by_place(recorder: Recorder) -> Recorded:
     """Each run has a tree of its own, so statements go by their place in the text."""
     return {recorder.code.span(line): held for line, held in recorder.variables.items()}
+
+
+def _end(statement: ast.stmt) -> int:
+    return statement.end_lineno or statement.lineno
 
 
 def _array(value: Any) -> Array | None:

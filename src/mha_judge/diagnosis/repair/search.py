@@ -17,6 +17,7 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass
 from functools import cache, cached_property
+from heapq import heappop, heappush
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -29,7 +30,7 @@ from ..tracing.rerun import Rerunner, Run
 from ..tracing.trace import Trace
 from .candidates import Candidates
 from .edit import Edit
-from .preview import Preview
+from .preview import Outlook, Preview
 from .progress import ProgressMeter
 from .safeguards import switches_off
 from .special import set_up
@@ -41,8 +42,9 @@ STEPS_PER_CALL = 4000  # a run of plain loops counts as a call for each this man
 LOOK_ON = 80  # more calls, once an edit has helped: about the cheap edits of one more line
 # Progress, in quantities. Chance matches give less than the first; a bias alone gives a half.
 NOISE, CLEARLY = 0.05, 0.45
-PAST_A_CRASH = 0.1  # of its gain counts, where an edit only removes what crashed
+BY_A_CRASH = 0.1  # of its gain counts, where an edit brings a crash, or only removes what crashed
 WITHIN = 0.45  # of its gain counts, where the rest of an expression may spoil the new numbers again
+PUT_OFF = 2  # more cost, where the outlook is poor: the cheap edits of all other lines come first
 DEAREST_PLAIN_EDIT = 4  # a cost; see editor.py
 
 
@@ -125,11 +127,17 @@ class Search:
         to_beat = Score(0, 0.0, runs=not self.trace.run.crash)
         reserve = 0 if self._has_one_fault else self.calls_left / 3  # for a second mistake
         stop_at = 0.0  # the search ends when no more calls than this are left
-        for edit in edits:
-            passes_all = to_beat.passed == 1 + len(self._tests)
-            if passes_all or self.calls_left <= (0 if found else reserve):
+        waiting = [(edit.cost, place) for place, edit in enumerate(edits)]  # sorted, so a heap
+        while waiting:
+            cost, place = heappop(waiting)
+            edit = edits[place]
+            if self._passes_all(to_beat) or self.calls_left <= (0 if found else reserve):
                 break
             if found and not self._is_worth_trying(edit, found, stop_at):
+                continue
+            if cost == edit.cost and self._preview.outlook(edit) is Outlook.POOR:
+                self.calls_left -= PREVIEW_PRICE
+                heappush(waiting, (cost + PUT_OFF, place))
                 continue
             score = self._score(edit)
             if score > to_beat and self._is_fair(edit, score):
@@ -145,6 +153,9 @@ class Search:
         is_doubtful = not score.passed and (score.gain < 1 or edit.node is found.edit.node)
         return is_doubtful or self.calls_left > stop_at - LOOK_ON / 2
 
+    def _passes_all(self, score: Score) -> bool:
+        return score.passed == 1 + len(self._tests)
+
     def _line(self, edit: Edit) -> int:
         return self.code.line_of(edit.node)
 
@@ -152,7 +163,7 @@ class Search:
 
     def _score(self, edit: Edit) -> Score:
         self.calls_left -= PREVIEW_PRICE
-        if self._preview.rules_out(edit):
+        if self._preview.outlook(edit) is Outlook.HOPELESS:
             return Score(0, -1.0, runs=False)
         self.calls_left -= self._price
         if self._has_one_fault:  # all else is right, so an edit passes or is of no use
@@ -163,12 +174,14 @@ class Search:
         if run.passes(self._failing.key):
             passed = self._passed(edit.applied(self.code))
             return Score(passed, 0.0, runs=passed > 0)
-        gain = round(self._share_of_gain(edit) * (progress - self._meter.start), 2)
+        brings_a_crash = run.crash and not self.trace.run.crash
+        share = BY_A_CRASH if brings_a_crash else self._share_of_gain(edit)
+        gain = round(share * (progress - self._meter.start), 2)
         return Score(0, 0.0 if 0 < gain < NOISE else gain, runs=not run.crash)
 
     def _share_of_gain(self, edit: Edit) -> float:
         if edit.removes and self.trace.run.crash:
-            return PAST_A_CRASH
+            return BY_A_CRASH
         failure = self.trace.failure
         feeds_crash = failure and self.code.parents.get(edit.node) is failure.node
         return WITHIN if edit.adds_within(self.code) and not feeds_crash else 1.0
@@ -253,7 +266,8 @@ class Search:
                 continue
             score = self._score(edit)
             if score.passed and score >= found.score and self._is_fair(edit, score):
-                if score > found.score:
+                if score > found.score or not self._passes_all(score):
+                    self._rivals.update({edit: found.edit} if score == found.score else {})
                     return Scored(edit, score)
                 self._rivals.setdefault(found.edit, edit)
                 break

@@ -6,7 +6,8 @@ import ast
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ...recording.code import own_nodes, stored_names, variable
+from ...recording.code import own_nodes, registered_buffer, stored_names, variable
+from ...recording.recorder import Step
 from ..tracing.blame import blamed
 from ..tracing.trace import Trace
 
@@ -63,7 +64,13 @@ class Suspects:
         starts += [loop for loop in loops if loop.body[0] not in self.ran]
         if trace.is_masked and trace.usual:  # a wrong mask holds no numbers that would show it
             starts += [statement_of(step.node) for step in trace.last_steps if step.is_bool]
+        if trace.problem.calls() and trace.usual:  # the lines that take a cache, and hand it on
+            starts += [s for s in self.ran if s.lineno not in trace.usual or self._ends_a_call(s)]
         return starts
+
+    def _ends_a_call(self, statement: ast.stmt) -> bool:
+        steps = filter(None, map(self.trace.recorder.samples.get, own_nodes(statement)))
+        return isinstance(statement, ast.Return) and not any(map(self.trace.calls, steps))
 
     def _steps_back(self, starts: list[ast.stmt]) -> dict[ast.stmt, int]:
         steps, queue = dict.fromkeys(starts, 0), list(starts)
@@ -83,8 +90,6 @@ class Suspects:
         if isinstance(outer, (ast.For, ast.While, ast.If)):
             yield outer
         yield from self._linked[statement]
-        if self.trace.problem.calls() and statement.lineno not in self.trace.usual:
-            yield from (line for line in self.ran if isinstance(line, ast.Return))  # of the cache
 
     def _is_a_size(self, statement: ast.stmt) -> bool:
         step = self.trace.recorder.samples.get(statement)
@@ -93,11 +98,18 @@ class Suspects:
     def _holds_no_data(self, statement: ast.stmt) -> bool:
         """Whether it gives a size, a mask, positions or a table."""
         trace = self.trace
-        returned = statement.value if isinstance(statement, ast.Return) else None
-        if not (step := trace.recorder.samples.get(returned or statement)) or trace.has_data(step):
+        if not (step := self._value_of(statement)) or trace.has_data(step):
             return False
         if self._is_a_size(statement):
             return True
         uses_tables = trace.is_masked or any(f.has_tables for f in trace.problem.features)
         is_a_weight = not self._stores[statement].isdisjoint(self._names_of_data)
-        return uses_tables and step.numbers is not None and not is_a_weight
+        is_numbers = step.numbers is not None or step.kind.is_array
+        return uses_tables and is_numbers and not is_a_weight
+
+    def _value_of(self, statement: ast.stmt) -> Step | None:
+        """The first evaluation of what it assigns or returns."""
+        node: ast.AST | None = statement.value if isinstance(statement, ast.Return) else statement
+        if buffer := registered_buffer(statement):
+            _, node = buffer
+        return self.trace.recorder.samples.get(node or statement)

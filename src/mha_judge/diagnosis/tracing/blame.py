@@ -42,6 +42,9 @@ def _wrong_shape(trace: Trace, noticed: Step) -> Step | None:
     if noticed is not trace.scramble:
         return None
     operands = trace.recorder.operands(noticed)
+    named = (part for part in trace.recorder.parts(noticed) if variable(part.node))
+    if columns := next((part for part in named if part.kind.type == "slice"), None):
+        return trace.origin(columns)
     others = [part for part in operands if not trace.has_data(part) and part.kind.type != "module"]
     if len(others) != 1 or others[0].kind.type in ("int", "slice"):
         return None

@@ -12,11 +12,12 @@ import numpy as np
 from ...arrays import numbers_of
 from ...attention.forward import STAGES, Stage
 from ...recording.code import variable
-from ...recording.recorder import Recorder, Step
+from ...recording.recorder import Recorder, Step, is_large
 from .fingerprints import Contents, Fingerprints, H, K, Q, Quantity
 from .rerun import Run
 
 NOT_DATA = frozenset([0.0, 1.0, np.inf, -np.inf])
+TRAITS = ("shape", "size", "dtype", "device")
 LEAST_PART = 1 / 4  # of what a step makes; one product may make Q, K and V
 
 
@@ -63,22 +64,26 @@ class Flow:
         return {x for x in listed if x > self.table.floor} - NOT_DATA
 
     def data_of(self, step: Step) -> set[float]:
+        if is_large(step.value):  # a table
+            return set()
         return self.held.get(step) or self.data_in(numbers_of(step.value))
 
     def has_data(self, step: Step) -> bool:
         return not self.data.isdisjoint(self.data_of(step))
 
     def inputs(self, step: Step) -> set[float]:
-        """The numbers in its parts. Those of which only a size was taken do not count."""
+        """The numbers in its parts. An array that only lends its size or type does not count."""
         numbers, i = set[float](), (step.index if step.has_ended else len(self.steps)) - 1
         while i >= step.first:
             part = self.steps[i]
             numbers |= self.held[part]
-            is_size = isinstance(part.value, int) or getattr(part.node, "attr", "") == "shape"
-            i = (part.first if is_size else i) - 1
+            is_trait = isinstance(part.value, int) or getattr(part.node, "attr", "") in TRAITS
+            i = (part.first if is_trait else i) - 1
         return numbers
 
     def contents(self, step: Step) -> Contents | None:
+        if is_large(step.value):
+            return None
         return self.table.read(numbers_of(step.value) if step.numbers is None else step.numbers)
 
     def is_scrambled(self, step: Step) -> bool:

@@ -73,7 +73,7 @@ class Locator:
             basis=max(basis, Basis.CRASH) if crash else basis,
             excerpt=self._excerpt(node) if node else None,
             right_so_far=right_so_far(trace, self.source, stages[0], line),
-            traced=Traced(trace.problem, self.is_ordinary, *facts),
+            traced=Traced(trace.problem, self.is_ordinary, *facts, self.form.always),
         )
 
     def _excerpt(self, node: ast.AST) -> Excerpt:

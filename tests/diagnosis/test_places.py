@@ -1,0 +1,122 @@
+"""A fault in a mask, a table or a cache is placed where the value is made, not where it is used."""
+
+import re
+
+import pytest
+
+from forms import CROSS, text
+from mha_judge import check
+from support import ROOT, mended, run_here, write
+
+pytestmark = pytest.mark.slow
+FILES = ROOT / "tests" / "benchmarks"
+FEW = {"group": ["sample", "form"], "case": "edge/odd_sizes"}
+
+
+def with_torch(*row):
+    return pytest.param(*row, marks=pytest.mark.torch)
+
+
+def written(folder, name, *changes):
+    source = (FILES / folder / f"{name}.py").read_text("utf-8")
+    if "import torch" in source:
+        pytest.importorskip("torch")
+    for old, new in (change.split(" => ") for change in changes):
+        assert old in source
+        source = source.replace(old, new)
+    marked = [n for n, line in enumerate(source.split("\n"), 1) if "# FAULT" in line]
+    return write("attempt.py", re.sub(" *# FAULT", "", source).replace("4096", "256")), marked
+
+
+@pytest.mark.parametrize(
+    ("name", "why"),
+    [
+        ("cached_triangle_without_an_offset", "a cache only saves work"),
+        ("cached_only_new_keys_kept", "a cache only saves work"),
+        with_torch("llama_positions_start_again", "a cache only saves work"),
+        with_torch("llama_table_in_the_other_pairing", "turn alike"),
+        with_torch("folded_mask_repeated_in_the_other_order", "a hidden key"),
+        with_torch("gpt_future_kept_and_past_hidden", "must not see it"),
+        with_torch("windowed_window_looks_ahead", "must not see it"),
+    ],
+)
+def test_the_line_that_spoils_a_value_is_named(name, why):
+    path, marked = written("wrong", name)
+    [hint] = check(path, **FEW).diagnosis
+    assert [hint.line] == marked and why in hint.message
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        (["q, cos, sin)\n        k = rotate(k, cos, sin) => q, cos, sin)  # FAULT"], "`k` needs"),
+        (
+            [
+                "        present = (k, v)\n => ",
+                "        if past_kv is not =>         present = (k, v)  # FAULT\n        if past_kv is not",
+            ],
+            "comes too early",
+        ),
+    ],
+)  # fmt: skip
+def test_a_missing_or_misplaced_line_is_one_mistake(changes, words):
+    path, marked = written("right", "llama", *changes)
+    [hint] = check(path, fix=True, **FEW).diagnosis
+    assert [hint.line] == marked and words in hint.message
+    assert check(mended(path, [hint]), **FEW).accepted
+
+
+def test_where_two_lines_could_each_mend_it_both_are_named():
+    changes = "dtype=bool), k=total - T) => dtype=bool), k=total - T) == 0"
+    path, _ = written("right", "cached", changes)
+    [hint] = check(path, causal=True, **FEW).diagnosis
+    assert {hint.line, int(re.search(r"line (\d+) would mend", hint.message)[1])} == {16, 17}
+
+
+def test_a_fault_next_door_gets_its_file_and_line():
+    helper = """import numpy as np
+def attend(q, k, v):
+    scores = q @ k.T / np.sqrt(q.shape[1])
+    weights = np.exp(scores - scores.max(axis=1, keepdims=True))
+    return weights / weights.sum(axis=0, keepdims=True) @ v
+"""
+    layer = """import numpy as np
+from steps import attend
+def multi_head_attention(Q, K, V, n_heads):
+    return np.hstack(list(map(attend, *(np.hsplit(M, n_heads) for M in (Q, K, V)))))
+"""
+    write("steps.py", helper)
+    [hint] = check(write("layer.py", layer), fix=True, **FEW).diagnosis
+    assert (hint.file, hint.line, hint.fix) == ("steps.py", 5, None)
+
+
+@pytest.mark.torch
+def test_a_misspelt_method_is_mended_and_its_report_fits_a_terminal():
+    path = write("attempt.py", text(CROSS, "K.transpose(2, 3) => K.tranpose(2, 3)"))
+    lines = run_here(path, "--fix", "--group", "sample").stdout.splitlines()
+    assert len(lines) <= 23 and any("+" in line and "K.transpose(2, 3)" in line for line in lines)
+
+
+@pytest.mark.torch
+def test_a_repair_leaves_dropout_on_in_training():
+    fused = (
+        "P = self.drop(torch.softmax(S, dim=-1)) => "
+        "P = nn.functional.dropout(torch.softmax(S, dim=-1), self.drop.p)"
+    )
+    path = write("attempt.py", text(CROSS, fused))
+    [hint] = check(path, fix=True, **FEW).diagnosis
+    assert "self.drop.p, training=self.training" in hint.fix.text
+
+
+def test_weights_for_each_head_do_not_excuse_a_split_without_a_transpose():
+    source = """import numpy as np
+def multi_head_attention(x, w_q, w_k, w_v, num_heads):
+    B, T, d = x.shape
+    q, k, v = ((x @ w).reshape(B, num_heads, T, -1) for w in (w_q, w_k, w_v))
+    scores = q @ k.swapaxes(2, 3) / np.sqrt(q.shape[3])
+    weights = np.exp(scores - scores.max(3, keepdims=True))
+    return (weights / weights.sum(3, keepdims=True) @ v).swapaxes(1, 2).reshape(B, T, d)
+"""
+    report = check(write("attempt.py", source), **FEW)
+    assert (report.verdict, report.diagnosis[0].stage) == ("WA", "split")
