@@ -1,4 +1,4 @@
-"""What a submission's own parameters offer must be right: a mask, a switch, a cache, a second call."""
+"""What its own parameters offer must be right: a mask, a switch, a cache, a second call."""
 
 import pytest
 
@@ -17,18 +17,28 @@ SWITCH = "mask=None => mask=None, need_weights=False"
 PADDING = "mask=None => key_padding_mask=None", "if mask is => if (mask := key_padding_mask) is"
 
 
-@pytest.mark.parametrize(("name", "changes", "verdict", "case"), table([
-    (ARRAYS, KEEPS_ITS_MASK, "RE", "form/second_call"),
-    (ARRAYS, HIDES_AFTER_EXP, "WA", "form/mask_hidden_peak"),
-    (ARRAYS, ["where(mask, => where(mask.reshape(7, -1),"], "RE", "form/mask"),
-    (WEIGHTS, PADDING, "RE", "form/padding"),
-    (QKV, [SWITCH, "not None => not None and not need_weights"], "WA", "form/mask+switch"),
-    (QKV, [SWITCH, "return P => assert_free = 1 / (1 - need_weights); return P"], "RE", "form/switch"),
-    (ARRAYS, ["mask=None => mask=None, alibi=False"], "WA", "form/switched_on"),
-    (ARRAYS, ["MultiHeadAttention => RotaryAttention"], "WA", "form/rope"),
-    (CROSS, ["dropout=0.1 => dropout=0.1, batch_first=True"], "RE", "form/other_layout"),
-    (CROSS, ["view(B, -1, => view(B, query.size(1),"], "RE", "form/more_keys"),
-]))  # fmt: skip
+@pytest.mark.parametrize(
+    ("name", "changes", "verdict", "case"),
+    table(
+        [
+            (ARRAYS, KEEPS_ITS_MASK, "RE", "form/second_call"),
+            (ARRAYS, HIDES_AFTER_EXP, "WA", "form/mask_hidden_peak"),
+            (ARRAYS, ["where(mask, => where(mask.reshape(7, -1),"], "RE", "form/mask"),
+            (WEIGHTS, PADDING, "RE", "form/padding"),
+            (QKV, [SWITCH, "not None => not None and not need_weights"], "WA", "form/mask+switch"),
+            (
+                QKV,
+                [SWITCH, "return P => assert_free = 1 / (1 - need_weights); return P"],
+                "RE",
+                "form/switch",
+            ),
+            (ARRAYS, ["mask=None => mask=None, alibi=False"], "WA", "form/switched_on"),
+            (ARRAYS, ["MultiHeadAttention => RotaryAttention"], "WA", "form/rope"),
+            (CROSS, ["dropout=0.1 => dropout=0.1, batch_first=True"], "RE", "form/other_layout"),
+            (CROSS, ["view(B, -1, => view(B, query.size(1),"], "RE", "form/more_keys"),
+        ]
+    ),
+)
 def test_a_fault_fails(name, changes, verdict, case):
     judged = Judged(text(name, *changes))
     assert judged.verdict == verdict and case in judged.failed, judged.failed
@@ -50,12 +60,16 @@ def test_the_attribute_that_is_kept_is_named_with_its_line():
 
 
 def test_a_stateless_layer_that_refuses_two_masks_is_not_said_to_keep_state():
-    two = "mask=None): => mask=None, padding_mask=None):\n        assert mask is None or padding_mask is None"
+    two = (
+        "mask=None): => mask=None, padding_mask=None):\n"
+        "        assert mask is None or padding_mask is None"
+    )
     judged = Judged(
         text(
             ARRAYS,
             two,
-            "if mask is not None => if (mask := padding_mask if mask is None else mask) is not None",
+            "if mask is not None => "
+            "if (mask := padding_mask if mask is None else mask) is not None",
         )
     )
     assert judged.verdict == "AC" and "form/second_call" in judged.ran
@@ -76,10 +90,14 @@ def test_a_cache_that_comes_back_as_it_went_in_fails():
 def test_a_prompt_may_be_longer_than_the_window():
     changes = [
         "past=None => window, past=None",
-        "np.tri(T, seen + T, seen) => np.tri(T, seen + T, seen) - np.tri(T, seen + T, seen - window)",
+        "np.tri(T, seen + T, seen) => "
+        "np.tri(T, seen + T, seen) - np.tri(T, seen + T, seen - window)",
     ]
     assert Judged(example("cache", *changes)).verdict == "AC"
-    early = "    seen = =>     cut = window + 1 if past is None and use_cache else len(K[0])\n    K, V = K[:, -cut:], V[:, -cut:]\n    seen ="
+    early = (
+        "    seen = =>     cut = window + 1 if past is None and use_cache else len(K[0])\n"
+        "    K, V = K[:, -cut:], V[:, -cut:]\n    seen ="
+    )
     source = example("cache", *changes, early, "past=None => past=None, use_cache=False")
     assert "form/window+cache_long_prompt" in Judged(source).failed
 

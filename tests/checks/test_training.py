@@ -26,12 +26,22 @@ UNDIVIDED = f"{SOFTMAX} * (torch.rand_like(S) > self.drop.p * self.training)"
         (["nn.Dropout(dropout) => nn.Dropout(dropout, True)"], "RE", "gradients", "P = self"),
         (IN_A_LIST, "WA", "gradients", "self.layers = "),
         ([f"{DROPPED} => self.drop(S).softmax(-1)"], "WA", "dropout_in_training", "P = self"),
-        ([f"{DROPPED} => {SOFTMAX}\n        self.drop(P)"], "WA", "dropout_in_training", "self.drop(P"),
+        (
+            [f"{DROPPED} => {SOFTMAX}\n        self.drop(P)"],
+            "WA",
+            "dropout_in_training",
+            "self.drop(P",
+        ),
         ([f"{DROPPED} => {SOFTMAX}"], "WA", "dropout_in_training", None),
-        ([f"{DROPPED} => {SOFTMAX}", "(dropout) => (0.1)", ", dropout=0.1 => "], "WA", "dropout_in_training", None),
+        (
+            [f"{DROPPED} => {SOFTMAX}", "(dropout) => (0.1)", ", dropout=0.1 => "],
+            "WA",
+            "dropout_in_training",
+            None,
+        ),
         ([f"{DROPPED} => {UNDIVIDED}"], "WA", "dropout_in_training", None),
     ],
-)  # fmt: skip
+)
 def test_a_fault_in_training_is_a_failing_case(changes, verdict, case, words):
     source = text(CROSS, *changes)
     judged = Judged(source)
@@ -43,20 +53,28 @@ def test_a_fault_in_training_is_a_failing_case(changes, verdict, case, words):
     "changes",
     [
         ["(dropout) => (0.1)", ", dropout=0.1 => "],
-        [f"{DROPPED} => {SOFTMAX}", "return self.wo( => return self.drop(self.wo(", "shape)) => shape)))"],
+        [
+            f"{DROPPED} => {SOFTMAX}",
+            "return self.wo( => return self.drop(self.wo(",
+            "shape)) => shape)))",
+        ],
         [f"{SOFTMAX} => (S - S.amax(-1, True).detach()).softmax(-1)"],
         ["self.drop = => self.wk.bias.requires_grad_(False); self.drop ="],
         ["B = query => query *= 1; B = query"],
     ],
-)  # fmt: skip
+)
 def test_what_harms_no_training_is_accepted(changes):
     judged = Judged(text(CROSS, *changes), require=["dropout", "gradients"])
     assert judged.verdict == "AC" and {"dropout", "gradients"} <= judged.tested, judged.message
 
 
 @pytest.mark.parametrize(
-    "change", ["    def forward =>     @torch.no_grad()\n    def forward", "shape)) => shape)).round(decimals=4)"]
-)  # fmt: skip
+    "change",
+    [
+        "    def forward =>     @torch.no_grad()\n    def forward",
+        "shape)) => shape)).round(decimals=4)",
+    ],
+)
 def test_a_layer_that_is_not_meant_to_train_has_a_limit(change):
     source = text(CROSS, change)
     judged = Judged(source, checks=["gradients"])

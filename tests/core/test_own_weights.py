@@ -90,7 +90,11 @@ def test_latent_attention_is_tested_with_its_cache_and_its_rotation():
     ("change", "case", "words"),
     [
         ("Q.shape[-1] ** => self.d_k **", "core", "S = S /"),
-        ("self.h, -1).transpose(1, 2) => -1).view(len(M), self.h, M.shape[1], -1)", "core", "M.view"),
+        (
+            "self.h, -1).transpose(1, 2) => -1).view(len(M), self.h, M.shape[1], -1)",
+            "core",
+            "M.view",
+        ),
         ("S.softmax(-1) => S.softmax(-2)", "core", "P = S"),
         ("(P @ V).transpose(1, 2) => (P @ V)", "core", "H = ("),
         ("heads(self.up_v( => heads(self.up_k(", "core", "V = self"),
@@ -99,7 +103,7 @@ def test_latent_attention_is_tested_with_its_cache_and_its_rotation():
         ("to_place(x), start) => to_place(x), 0)", "cache", None),
         ("P = S.softmax(-1) => P = S.detach().softmax(-1)", "gradients", "P = S"),
     ],
-)  # fmt: skip
+)
 def test_a_broken_property_is_named_with_its_line(change, case, words):
     source = text(LATENT, change)
     judged = Judged(source, checks=[case], causal=True)
@@ -212,3 +216,22 @@ def test_a_bias_that_suits_only_earlier_keys_is_a_limit(ending, is_limited):
 def test_a_broken_core_with_a_mask_is_still_reported():
     source = text(CROSS, *EXTRAS["a gate"], "dim=-1 => dim=1", "mask => padding_mask")
     assert Judged(source).failed == {"form/core"}
+
+
+@pytest.mark.parametrize("extra", [[], EXTRAS["a residual"]], ids=["plain", "on its own weights"])
+def test_a_parameter_that_is_named_as_a_switch_is_given_no_mask(extra):
+    changes = (
+        "mask=None => masked",
+        "mask is not None => masked",
+        "mask == 0 => torch.ones(S.shape[2:]).triu(1) == 1",
+    )
+    judged = Judged(text(CROSS, *extra, *changes))
+    assert judged.verdict == "AC" and "causal" in judged.tested, judged.message
+
+
+def test_a_layer_that_mixes_tokens_before_its_core_is_not_judged():
+    source = text(
+        LATENT,
+        "        latent = self.norm( =>         x = x.cumsum(1)\n        latent = self.norm(",
+    )
+    assert Judged(source).verdict == "CE"

@@ -54,12 +54,13 @@ def test_the_line_that_spoils_a_value_is_named(name, why):
         (
             [
                 "        present = (k, v)\n => ",
-                "        if past_kv is not =>         present = (k, v)  # FAULT\n        if past_kv is not",
+                "        if past_kv is not => "
+                "        present = (k, v)  # FAULT\n        if past_kv is not",
             ],
             "comes too early",
         ),
     ],
-)  # fmt: skip
+)
 def test_a_missing_or_misplaced_line_is_one_mistake(changes, words):
     path, marked = written("right", "llama", *changes)
     [hint] = check(path, fix=True, **FEW).diagnosis

@@ -71,8 +71,12 @@ def test_the_heads_may_be_the_first_axis_but_their_count_must_be_used():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("scale", "verdict"),
-    [("np.sqrt(Q.shape[-1] + 1e-6)", "AC"), ("(np.sqrt(Q.shape[-1]) + 1e-6)", "AC"), ("np.sqrt(Q.shape[-1] + 1e-3)", "WA")],
-)  # fmt: skip
+    [
+        ("np.sqrt(Q.shape[-1] + 1e-6)", "AC"),
+        ("(np.sqrt(Q.shape[-1]) + 1e-6)", "AC"),
+        ("np.sqrt(Q.shape[-1] + 1e-3)", "WA"),
+    ],
+)
 def test_a_guard_of_a_millionth_is_allowed(scale, verdict):
     file = write("attempt.py", text(ARRAYS, f"np.sqrt(Q.shape[-1]) => {scale}"))
     assert check(file, group=["edge", "numeric"]).verdict == verdict
@@ -89,7 +93,8 @@ def test_a_class_may_join_its_heads_in_another_order(merge, has_output_layer):
 def test_a_second_input_that_its_settings_turn_off_is_untested():
     changes = [
         "num_heads): => num_heads, is_cross=False):\n        self.is_cross = is_cross",
-        "x, mask=None): => x, context=None, mask=None):\n        c = context if self.is_cross else x",
+        "x, mask=None): => x, context=None, mask=None):\n"
+        "        c = context if self.is_cross else x",
         *(f"x @ self.W{part} => c @ self.W{part}" for part in "kv"),
     ]
     judged = Judged(text(ARRAYS, *changes) + "layer = MultiHeadAttention(8, 2)", entry="layer")
@@ -101,7 +106,8 @@ def test_a_setting_takes_its_authors_default_from_a_neighbouring_file():
         "settings.py", "class Config:\n    def __init__(self, gain=1.0):\n        self.gain = gain"
     )
     changes = [
-        "d_model, num_heads): => config):\n        d_model, num_heads = config.d_model, config.n_head",
+        "d_model, num_heads): => config):\n"
+        "        d_model, num_heads = config.d_model, config.n_head",
         "= np.random => = config.gain * np.random",
         "as np => as np\nfrom settings import Config",
     ]
@@ -115,10 +121,13 @@ def test_a_setting_takes_its_authors_default_from_a_neighbouring_file():
     ("change", "reason"),
     [
         ("import numpy as np => import jax.numpy as np", "written for JAX"),
-        ("class MultiHeadAttention: => import keras\nclass MultiHeadAttention(keras.Layer):", "Keras"),
+        (
+            "class MultiHeadAttention: => import keras\nclass MultiHeadAttention(keras.Layer):",
+            "Keras",
+        ),
         ("MultiHeadAttention => LinearAttention", "another kind of attention (linear)"),
     ],
-)  # fmt: skip
+)
 def test_what_no_step_could_help_is_declined_by_name_and_offered_none(change, reason):
     report = check(write("attempt.py", text(ARRAYS, change)), group="sample")
     assert not report.judged and reason in report and "adapter" not in report
@@ -147,18 +156,28 @@ def test_code_that_crashes_however_it_is_called_gets_re_whatever_else_it_does(ch
 
 # ---- PyTorch
 
-FUSED_CALL = "nn.functional.scaled_dot_product_attention(Q, K, V, None if mask is None else (1 - mask.float()) * -1e9)"
+FUSED_CALL = (
+    "nn.functional.scaled_dot_product_attention(Q, K, V, "
+    "None if mask is None else (1 - mask.float()) * -1e9)"
+)
 
 
 @pytest.mark.torch
 @pytest.mark.parametrize(
     "changes",
     [
-        [f"(P @ V) => {FUSED_CALL}", "self.drop = nn.Dropout(dropout) => self.drop = abs", ", dropout=0.1 => "],
+        [
+            f"(P @ V) => {FUSED_CALL}",
+            "self.drop = nn.Dropout(dropout) => self.drop = abs",
+            ", dropout=0.1 => ",
+        ],
         ["    def forward =>     @torch.compile(fullgraph=True)\n    def forward"],
-        ["nn.Linear(d_model, d_model) => nn.Linear(d_model, d_model, device='cuda:0')", "B = query => query = query.cuda(); B = query"],
+        [
+            "nn.Linear(d_model, d_model) => nn.Linear(d_model, d_model, device='cuda:0')",
+            "B = query => query = query.cuda(); B = query",
+        ],
     ],
-)  # fmt: skip
+)
 def test_pytorch_code_runs_as_its_author_meant(changes):
     report = check(write("attempt.py", text(CROSS, *changes)), **QUICK)
     assert report.accepted, report
@@ -183,7 +202,10 @@ def test_flex_attention_runs():
 
 @pytest.mark.torch
 def test_a_layer_that_has_been_called_is_judged_against_the_reference():
-    calling = "def used():\n    layer = MultiHeadAttention(2, 8)\n    layer(*torch.ones(3, 1, 4, 8))\n    return layer"
+    calling = (
+        "def used():\n    layer = MultiHeadAttention(2, 8)\n"
+        "    layer(*torch.ones(3, 1, 4, 8))\n    return layer"
+    )
     judged = Judged(text(CROSS, "P = self => P = self.P = self") + calling, entry="used")
     assert judged.verdict == "AC" and "projections" in judged.tested
 

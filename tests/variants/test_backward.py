@@ -24,9 +24,10 @@ METHOD = """
         return dQ @ self.Wq.T + dK @ self.Wk.T + dV @ self.Wv.T
 """
 SAVING = [
-    "        return (P @ V) =>         kept = 1\n        self.saved = x, Q, K, V, P, kept\n        return (P * kept @ V)",
+    "        return (P @ V) =>         kept = 1\n"
+    "        self.saved = x, Q, K, V, P, kept\n        return (P * kept @ V)",
     "self.h = num_heads => self.h, self.dWq = num_heads, np.zeros((d_model, d_model))",
-]  # fmt: skip
+]
 ALONE = """import numpy as np
 def attention_backward(Q, K, V, dO):
     S = Q @ K.T / np.sqrt(Q.shape[1])

@@ -174,8 +174,8 @@ def _has_choices(signature: Signature) -> bool:
 
 
 def _running(prober: Prober, signature: Signature) -> Iterator[Convention]:
-    """The conventions that give numbers: first those in which the tokens meet."""
-    apart, outputs = [], set()
+    """The conventions in which the tokens meet or, if they meet in none, one that gives numbers."""
+    apart, outputs = list[Convention](), set[bytes]()
     for tried in islice(_attempts(prober, signature), MOST_ATTEMPTS):
         if tried.output is None or not np.isfinite(tried.output).all():
             continue
@@ -187,7 +187,8 @@ def _running(prober: Prober, signature: Signature) -> Iterator[Convention]:
             yield tried.convention
         else:
             apart.append(tried.convention)
-    yield from apart[:1]
+    if len(apart) == len(outputs):
+        yield from apart[:1]
 
 
 def _attempts(prober: Prober, signature: Signature) -> Iterator[Tried]:

@@ -60,7 +60,7 @@ def _on_the_task(subject: Subject) -> Iterator[Message]:
     task = subject.task
     if (task.mask_shape or task.mask_hides) and not mask.mask_parameters(subject):
         yield Message("the flags describe a mask, but no parameter seems to take one")
-    hides_it_itself = subject.probe.features or subject.suppliers(causal.Flag)
+    hides_it_itself = subject.probe.has(causal.Causal) or subject.suppliers(causal.Flag)
     if (
         task.always
         and not task.may_be_causal

@@ -20,6 +20,7 @@ from .parameters import (
 from .variant import Callee, Coverage, Variant
 
 FLAG_NAME = ".*(?:causal|casual|autoregress)(?:ive|ity|mask|masking)?"
+SWITCH_NAME = "(?:is)?mask(?:ed|ing)|(?:is|use|apply|with|has)mask"  # no array has such a name
 
 
 class Causal(Feature):
@@ -64,17 +65,18 @@ class CausalAttention(Variant):
         is_negated = parameter.is_named("(?:is)?(?:un|no[nt]?|without|disable).*")
         if parameter.is_named(FLAG_NAME):
             return [Flag(is_negated=is_negated)]
-        if parameter.is_flag and parameter.is_named(".*mask.*"):
+        is_flag = parameter.is_flag or (parameter.required and parameter.is_named(SWITCH_NAME))
+        if is_flag and parameter.is_named(".*mask.*"):
             # Beside a mask, `use_mask` switches that mask on.
             has_mask = any(p != parameter and p.is_named(".*mask.*") for p in declared.parameters)
-            return [DEFAULT if has_mask else Flag(is_plain=False, is_negated=is_negated)]
+            on = Fixed(True) if parameter.required else DEFAULT
+            return [on if has_mask else Flag(is_plain=False, is_negated=is_negated)]
         return []
 
     def examine(self, callee: Callee) -> Coverage | None:
         if callee.probe.has(Causal):  # it is causal with them off, so they are for something else
-            callee.adopt(
-                {p: DEFAULT for p, flag in callee.suppliers(Flag).items() if not flag.is_plain}
-            )
+            unsure = [p for p, flag in callee.suppliers(Flag).items() if not flag.is_plain]
+            callee.adopt({p: Fixed(False) if p.required else DEFAULT for p in unsure})
         flags = callee.suppliers(Flag)
         if ALWAYS in callee.task.always:
             return self.coverage_always([parameter.name for parameter in flags])

@@ -231,6 +231,8 @@ class Masks(Variant):
     def suppliers(self, parameter: Parameter, declared: Declared) -> list[Supplier]:
         if not parameter.is_named(NAME) or parameter.site not in (Site.CALL, Site.CONSTRUCTOR):
             return []
+        if parameter.required and parameter.is_named(causal.SWITCH_NAME):
+            return []
         if parameter.required:
             return [NONE, *conventions(parameter, is_batched=True)]
         if parameter.default is not None:
@@ -365,10 +367,11 @@ def _intended(callee: Callee, parameter: Parameter, running: Tried) -> Mask | Me
 def _is_no_mistake(callee: Callee, parameter: Parameter, mask: Mask, attempt: Attempt) -> bool:
     """Whether any mask turns it causal; or it pads queries too, and is right on the rest."""
     if callee.gives(attempt, callee.probe.adding(causal.ALWAYS)):
-        return not callee.probe.features
+        return not callee.probe.has(causal.Causal)
     if mask.feature is not PADDING:
         return False
-    if callee.probe.features and mask.meaning is not LENGTHS:  # no real token sees the last keys
+    # Under a causal mask, no real token sees the last keys anyway.
+    if callee.probe.has(causal.Causal) and mask.meaning is not LENGTHS:
         mask = replace(mask, feature=HOLES)
         attempt = callee.attempt(callee.probe.adding(HOLES), {parameter: mask})
     real_tokens = np.asarray(mask.feature.visible(attempt.problem))[-1]
@@ -379,7 +382,7 @@ def _is_causal_switch(callee: Callee, parameter: Parameter) -> bool:
     flags_off = dict.fromkeys(callee.suppliers(causal.Flag), Fixed(False))
     switched_on = {**flags_off, parameter: Fixed(True)}
     attempt = callee.attempt(callee.probe.adding(causal.ALWAYS), switched_on)
-    return attempt.right and not callee.probe.features
+    return attempt.right and not callee.probe.has(causal.Causal)
 
 
 def _fails_on_any_mask(callee: Callee, parameter: Parameter, attempts: list[Attempt]) -> bool:
