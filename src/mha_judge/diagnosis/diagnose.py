@@ -120,7 +120,7 @@ class _Diagnosis:
         tried = self._survey(alone) if has_answers else []
         if self.mending:
             self.mending.run()
-        if has_answers and not (self.mending and self.mending.proof):
+        if has_answers and not (self.mending and self.mending.has_found_the_cause):
             self._find_cause_in_answers(alone, tried)
 
     def _repeats(self, problem: Problem) -> bool:

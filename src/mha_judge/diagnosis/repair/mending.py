@@ -21,7 +21,7 @@ from ...run.outcome import BaseRunner, Outcome, Verdict
 from ...run.supervisor import Runner
 from ...run.verdicts import Trial, random_trials, run_checks
 from ..experiments import Experiments, OutOfTime
-from ..finding import Finding, Mend
+from ..finding import Basis, Finding, Mend
 from ..investigate import Inquiry, investigate, outcome_with
 from ..outputs import known
 from ..problems import is_small, quick_cases, to_trace
@@ -68,6 +68,12 @@ class Mending:
         if self.runner.submission.is_edited:
             self.runner.switch(self._original)
         self.experiments.form, self.experiments.outcomes = form, outcomes
+
+    @property
+    def has_found_the_cause(self) -> bool:
+        """Whether edits mend it all, or one in another file, which is never offered, passes."""
+        is_next_door = any(f.basis is Basis.REPAIR and not f.mend for f in self.findings)
+        return bool(self.proof) or is_next_door
 
     def _mend(self) -> bool:
         """Whether the text passes all the small problems in the end."""
