@@ -29,10 +29,11 @@ SHORTER = {
     "judge.py stress": "--inputs 50",
     "--cases": "",
     "--group": "",
+    "judge.py tests": "",
     "judge.py examples": "--group sample",
     "judge.py attempt.py": "--group sample",
     "judge.py main.cpp": "--group sample",
-    "slips.py --whole": "subs",
+    "slips.py --whole": "--whole subs",
     "slips.py": "--per-file 1 examples/textbook.py",
     "grading.py": "1",
     "length.py": "1",
@@ -53,7 +54,7 @@ def commands(page):
 @pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=stem)
 def test_every_command_runs(page):
-    for name in ("cases", "examples"):
+    for name in ("cases", "examples", "tests/benchmarks/wrong"):
         shutil.copytree(ROOT / name, name)
     shutil.copytree(ROOT / "cases" / "sample", "private/sample")
     shutil.copy(PASTED / "one_line.txt", "pasted.txt")
@@ -73,7 +74,7 @@ def test_every_command_runs(page):
         done = run(*words, program=[sys.executable, ROOT / script], env=environment, stdin="q\n")
         if "PyTorch: pip install" in done.stdout or "No module named 'torch'" in done.stdout:
             continue  # tests/test_examples.py judges that file where PyTorch is installed
-        is_wrong = re.search(r"attempt\.py|main\.cpp", line) and not re.search(
+        is_wrong = re.search(r"attempt\.py|main\.cpp|judge.py tests/", line) and not re.search(
             " new | export", line
         )
         assert (python, done.returncode) == ("python", int(bool(is_wrong))), (line, done)

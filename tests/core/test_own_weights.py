@@ -232,6 +232,6 @@ def test_a_parameter_that_is_named_as_a_switch_is_given_no_mask(extra):
 def test_a_layer_that_mixes_tokens_before_its_core_is_not_judged():
     source = text(
         LATENT,
-        "B, T, _ = => x = x.cumsum(1); B, T, _ =",
+        "x, past=None): => x):\n        x, past = x.cumsum(1), None",
     )
     assert Judged(source).verdict == "CE"
