@@ -1,4 +1,4 @@
-"""How long a user waits: under --watch, for a language model's module, and for a diagnosis.
+"""How long a user waits: for a right module, under --watch, and for a diagnosis.
 
 A number gives another count of rounds.
 """
@@ -42,16 +42,30 @@ with TemporaryDirectory() as folder:
     fresh, saved = map(median, zip(*after_saves(module)))
 print(f"A saved module has its verdict in {saved:.2f} s: {saved / fresh:.2f} of a fresh run")
 
-decoder = ROOT / "tests" / "submissions" / "forms" / "module_decoder.py"
-pairs = [
-    (seconds(ROOT / "examples" / "module.py"), seconds(decoder, "--causal")) for _ in range(ROUNDS)
-]
-plain, featured = map(median, zip(*pairs))
-print(f"A plain module takes {plain:.2f} s; with groups, RoPE and a cache, {featured / plain:.2f}×")
+FORMS, FILES = ROOT / "tests" / "submissions" / "forms", Path(__file__).parent
 
-right = median(seconds(ROOT / "examples" / "textbook.py") for _ in range(ROUNDS))
-wrong = sorted((seconds(path), path.name) for path in ROOT.glob("tests/submissions/wrong/*.py"))
-print(f"The textbook solution takes {right:.2f} s. As multiples of that, the wrong files take")
-print(f"{median(taken for taken, _ in wrong) / right:.1f} in the median, and at worst:")
-for taken, name in wrong[:-5:-1]:
-    print(f"{taken / right:5.1f}  {name}")
+
+def importing_torch():
+    start = time.perf_counter()
+    subprocess.run([sys.executable, "-c", "import torch"], check=True)
+    return time.perf_counter() - start
+
+
+modules = ROOT / "examples" / "module.py", FORMS / "module_decoder.py", FORMS / "module_latent.py"
+rounds = [(importing_torch(), *map(seconds, modules)) for _ in range(ROUNDS)]
+importing, plain, featured, latent = map(median, zip(*rounds))
+print(f"A plain module takes {plain:.2f} s: {plain / importing:.2f}× as long as importing PyTorch")
+print(f"Against that, one with groups, RoPE and a cache takes {featured / plain:.2f}×")
+print(f"and latent attention, on its own weights, {latent / plain:.2f}×")
+
+ratios = []
+for right in sorted(FILES.glob("right/*.py")):
+    if "import torch" in right.read_text("utf-8"):
+        for wrong in sorted(FILES.glob(f"wrong/{right.stem}_*.py"))[: ROUNDS - 1]:
+            ratios.append((seconds(wrong) / seconds(right), wrong.name))
+if ratios:
+    usual = median(ratio for ratio, _ in ratios)
+    print(f"Against their right twins, {len(ratios)} wrong PyTorch files take {usual:.1f}×")
+    print("in the median, and at worst:")
+    for ratio, name in sorted(ratios)[:-5:-1]:
+        print(f"{ratio:5.1f}  {name}")
