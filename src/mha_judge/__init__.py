@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from .report.verdicts import Report
 
 __all__ = ["Report", "UsageError", "check"]
-__version__ = "1.2.0"
+__version__ = "1.3.0"
 
 if not TYPE_CHECKING:
 

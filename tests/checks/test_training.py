@@ -24,6 +24,7 @@ UNDIVIDED = f"{SOFTMAX} * (torch.rand_like(S) > self.drop.p * self.training)"
         (["Q @ K => Q @ K.data"], "WA", "gradients", "S = Q"),
         (["-1e9) => -1e9).detach()"], "WA", "gradients", "S = S.masked"),
         (["nn.Dropout(dropout) => nn.Dropout(dropout, True)"], "RE", "gradients", "P = self"),
+        (["nn.Dropout(dropout) => nn.Dropout(1 - dropout)"], "WA", "dropout_in_training", None),
         (IN_A_LIST, "WA", "gradients", "self.layers = "),
         ([f"{DROPPED} => self.drop(S).softmax(-1)"], "WA", "dropout_in_training", "P = self"),
         (

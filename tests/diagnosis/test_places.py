@@ -121,3 +121,17 @@ def multi_head_attention(x, w_q, w_k, w_v, num_heads):
 """
     report = check(write("attempt.py", source), **FEW)
     assert (report.verdict, report.diagnosis[0].stage) == ("WA", "split")
+
+
+@pytest.mark.torch
+def test_a_crash_ahead_of_a_causal_mask_is_the_only_mistake():
+    changes = (
+        "(self, x): => (self, x, mask=None):",
+        "v.view(B, T, self.n_head, => v.view(B, self.n_head, T,",
+        "        att = self.attn_drop( => "
+        "        att = att if mask is None else att.masked_fill(mask, -1e9)\n"
+        "        att = self.attn_drop(",
+    )
+    path, _ = written("right", "gpt", *changes)
+    [hint] = check(path, fix=True, **FEW).diagnosis
+    assert hint.line == 22 and check(mended(path, [hint]), **FEW).accepted

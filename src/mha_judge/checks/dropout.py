@@ -48,6 +48,9 @@ def dropout_drops_the_weights(subject: Subject) -> Found | None:
         return fault(seen, "training", cause, subject.target.excerpt_at(at))
     if Dropout.name not in subject.coverage or not is_random(subject):
         return None
+    if _keeps_all_at_a_rate_of_one(subject):
+        seen = Message("in training, a rate of 1 drops nothing")
+        return fault(seen, "training", Message("the rate is the share to drop, not to keep."))
     precedes, average = (
         _in_its_core(subject)
         if isinstance(subject, OnOwnWeights)
@@ -115,6 +118,17 @@ def _idle(subject: Subject) -> list[str]:
     # A configuration serves a whole model, so some of its rates may be for other layers.
     own = [rate for rate in named if rate.site is not Site.SETTING and len(rates) > 1]
     return [f"{r.name} = {TRAINING_RATE}" for r in own if not _drops_alone(subject, r, rates)]
+
+
+def _keeps_all_at_a_rate_of_one(subject: Subject) -> bool:
+    rates = [rate for rate in subject.suppliers(Rate) if rate.is_named(IS_DROPOUT)]
+    if not rates or any(rate.is_named(".*keep.*") for rate in rates):
+        return False
+    training = subject.probe.but(is_training=True)
+    at_one, at_zero = (
+        subject.attempt(training, dict.fromkeys(rates, Fixed(r))) for r in (1.0, 0.0)
+    )
+    return at_one.right and not at_zero.right
 
 
 def _drops_alone(subject: Subject, rate: Parameter, rates: list[Parameter]) -> bool:

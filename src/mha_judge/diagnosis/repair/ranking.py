@@ -22,7 +22,7 @@ IN_A_TEST = 1.0  # to switch code off is seldom meant
 AROUND_A_COPY = -0.8  # `scale = d_k` does nothing, so something is missing from it
 AROUND_ALL = -0.1  # just enough to come before the same addition to a part
 USED_ONCE = 1.5  # such a number is better mended where it is made
-ARRAY_USED_ONCE = 0.8  # and so is an array, which this puts just behind the line that made it
+ARRAY_USED_ONCE = 0.8  # and so is an array, unless the trace shows a fault where it is used
 # People use what they define, so an edit should leave fewer names unused, not more.
 LEAVES_UNUSED, USES_THE_UNUSED = 0.7, -1.0
 # The lines for Q, K and V are written alike, so the odd one out is the likely slip.
@@ -56,7 +56,9 @@ class Ranking:
         is_used_once = self.reads[name] == 1 and name not in self._loop_names
         if not is_used_once:
             return 0.0
-        return ARRAY_USED_ONCE if editor.kind(node).shape else USED_ONCE
+        if not editor.kind(node).shape:
+            return USED_ONCE
+        return 0.0 if self.trace.noticed else ARRAY_USED_ONCE
 
     def with_unused_names(self, edit: Edit, editor: Editor) -> Edit:
         """The edit, with the cost of the names that it leaves unused or brings into use."""

@@ -110,9 +110,12 @@ class Search:
             return None
         while plainer := self._plainer(found, edits[edits.index(found.edit) + 1 :]):
             found = plainer
-        found = self._where_a_table_is_made(found, edits)
+        found = self._against_rivals(found, edits)
         edit, mends_problem = found.edit.tidied(self.code), found.score.passed > 0
-        return Repair(edit, mends_problem, self._has_unset_weights, self._rivals.get(found.edit))
+        # Code that crashed may not have shown all that it has built in, such as a causal mask.
+        first_runs = bool(self.trace.run.crash) and found.score.runs and not mends_problem
+        changes_form = self._has_unset_weights or first_runs
+        return Repair(edit, mends_problem, changes_form, self._rivals.get(found.edit))
 
     def _keeps_a_discarded_mask(self, edit: Edit) -> bool:
         """Such an edit cannot be tested yet: a mask with no effect has shown no convention."""
@@ -255,22 +258,31 @@ class Search:
                 return Scored(edit, score)
         return None
 
-    def _where_a_table_is_made(self, found: Scored, edits: list[Edit]) -> Scored:
-        """A better edit where a mask or table was made that `found` works on, or else `found`."""
-        makers = self._candidates.suspects.tables_behind(self.code.statement(found.edit.node))
-        stop_at = self.calls_left - 3 * LOOK_ON
-        for edit in edits[edits.index(found.edit) + 1 :]:
+    def _against_rivals(self, found: Scored, edits: list[Edit]) -> Scored:
+        """`found`, or a better edit where its values come from. One as good is noted as a rival."""
+        best, suspects = found.edit, self._candidates.suspects
+        is_in_signature = isinstance(best.node, ast.arg)  # a call is likelier to be out of order
+        givers = (
+            suspects.callers(best.node) if is_in_signature else suspects.tables_behind(best.node)
+        )
+        stop_at = self.calls_left - (3 * LOOK_ON if givers else LOOK_ON / 2)
+        for edit in edits[edits.index(best) + 1 :]:
+            is_giver = self.code.statement(edit.node) in givers
+            is_near = found.score.passed and edit.cost <= best.cost + 1 and not best.adds
+            if edit.adds or self._line(edit) == self._line(best) or not (is_giver or is_near):
+                continue
             if self.calls_left <= stop_at:
                 break
-            if edit.adds or self.code.statement(edit.node) not in makers:
-                continue
             score = self._score(edit)
-            if score.passed and score >= found.score and self._is_fair(edit, score):
-                if score > found.score or not self._passes_all(score):
-                    self._rivals.update({edit: found.edit} if score == found.score else {})
-                    return Scored(edit, score)
-                self._rivals.setdefault(found.edit, edit)
-                break
+            if not (score.passed and score >= found.score and self._is_fair(edit, score)):
+                continue
+            if score > found.score:
+                return Scored(edit, score)
+            if is_giver and (is_in_signature or not self._passes_all(score)):
+                self._rivals[edit] = best
+                return Scored(edit, score)
+            self._rivals.setdefault(best, edit)
+            break
         return found
 
     def _maker_of_size(self, found: Scored) -> ast.stmt | None:

@@ -45,9 +45,15 @@ class Suspects:
             found[statement] = distance + abs(place - here) / len(self.ran) / 2
         return found
 
-    def tables_behind(self, statement: ast.stmt) -> list[ast.stmt]:
-        """The statements that made the masks, positions and tables which this one is given."""
-        found = [statement]
+    def callers(self, node: ast.AST) -> list[ast.stmt]:
+        """The statements that call the function around this node."""
+        trace, function = self.trace, self.code.function(node)
+        within = (step for step in trace.last_steps if trace.function(step) is function)
+        return [self.code.statement(call.node) for step in within for call in trace.calls(step)[:1]]
+
+    def tables_behind(self, node: ast.AST) -> list[ast.stmt]:
+        """The statements that made the masks, positions and tables which the node's own reads."""
+        found = [self.code.statement(node)]
         for user in found:  # it grows on the way
             sources = (source for source in self._sources(user) if source not in found)
             found += [s for s in sources if self._holds_no_data(s) and not self._is_a_size(s)]

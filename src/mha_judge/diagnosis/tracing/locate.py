@@ -274,11 +274,13 @@ class Locator:
         may_be_a_callers = not fault.has_ended and trace.call_site(fault) is not fault
         is_filled_piece_by_piece = bool(variable(fault.node))
         # A new token that sees one key has weights of 0 and 1, which say nothing of their origin.
-        lacks_weights = not trace.has_scores or bool(
-            trace.problem.calls() and WEIGHTS not in trace.reached
-        )
+        # And weights that lack their mask are known numbers too.
+        may_be_wrong = bool(trace.problem.calls()) or trace.is_masked
+        lacks_weights = not trace.has_scores or (may_be_wrong and WEIGHTS not in trace.reached)
+        may_be_a_tables = fault is trace.failure and bool(trace.given_table(fault))
         return (
             may_be_a_callers
+            or may_be_a_tables
             or is_filled_piece_by_piece
             or (stages == ["weighting"] and lacks_weights)
         )
