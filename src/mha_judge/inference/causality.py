@@ -36,6 +36,8 @@ def _ignores_the_future(subject: Subject, tried: Tried) -> bool:
     first, last = (subject.attempt(subject.probe.negating(token)) for token in (0, -1))
     if tried.output is None or last.output is None:
         return False
+    if len(tried.output) != tried.problem.T:  # gradients, say, which have no row for each token
+        return False
     return tried.differs_from(first, -1) and not tried.differs_from(last, slice(-1))
 
 

@@ -118,7 +118,8 @@ class Recorder:
         start = value.reshape(-1)[: MOST_NUMBERS + 1] if is_large(value) else value
         if (numbers := numbers_of(start)) is None:
             return False
-        self.arrays[key := _identity(numbers)] = numbers
+        key = _identity(numbers)
+        self.arrays[key] = numbers
         if TORCH.is_weight(value):
             self.weights.add(key)
         return True
