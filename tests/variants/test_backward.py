@@ -107,7 +107,7 @@ def test_each_form_is_accepted_and_its_twin_is_not(form, gives):
         ("method", '"Wk": x.T @ dK', '"Wk": x.T @ dV', "dW_K["),
         ("method", "dV.sum(0)", "dV.mean(0)", "db_V["),
         ("method", " + dK @ self.Wk.T + dV @ self.Wv.T", "", "dX["),
-        ("alone", "dS.T @ Q", "dS @ K", "dK["),
+        ("alone", "dS.T @ Q", "P.T @ Q", "dK["),
         ("pair", "H.T @ dO", "dO", "wrong shape"),
     ],
 )

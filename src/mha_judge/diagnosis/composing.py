@@ -96,8 +96,9 @@ def _joined(finding: Finding, other: Finding | None) -> Finding:
     sentences, stage = list(finding.sentences), finding.stage
     if other and other.stage == "projection" and stage in ("scores", "weighting"):
         other = None  # K or V is right but unused, which only looks like a wrong layer
-    # A probe only guesses at the cause, which a repair has shown.
-    if other and (other.mistake or not finding.mends_problem):
+    # A probe only guesses at the cause. A repair has shown it, and the trace has shown its stage.
+    is_vaguer = other and other.stage == "unknown" != stage and finding.excerpt
+    if other and (other.mistake or not (finding.mends_problem or is_vaguer)):
         sentences += other.sentences
         stage = stage if other.stage == "unknown" else other.stage
     if sentences and finding.traced and finding.basis is not Basis.PLAIN_FACT:

@@ -360,7 +360,10 @@ def _measured(callee: Callee, asked: tuple[Feature, ...]) -> Rope | None:
         rope = replace(TURNED, share=share, in_halves=in_halves)
         _, partners = rope.pairs(d_k)
         sine = _sine(callee, asked, key_at, 0, partners[0]) if partners.size else 0.0
-        if abs(sine) > LEAST_TURN:
+        if abs(sine) <= LEAST_TURN:
+            continue
+        # A true sine is the same for the opposite query. What ignores the query cancels out.
+        if abs(sine + _sine(callee, asked, key_at, 0, partners[0], gain=-1.0)) > LEAST_TURN:
             meter = _RateMeter(callee, asked, key_at, d_k, sine)
             return meter.with_rates(meter.with_width(replace(rope, sign=int(np.sign(sine)))))
     return None
