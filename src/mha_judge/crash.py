@@ -88,9 +88,15 @@ class Crash:
         return dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
 
     @property
+    def is_stub(self) -> bool:
+        """Whether it stopped at code that is yet to be written, with no way out before that."""
+        may_return = any(step.opname.startswith("RETURN_") for step in self._last_steps)
+        return isinstance(self.error, NotImplementedError) and not may_return
+
+    @property
     def is_unavoidable(self) -> bool:
         """Whether no other way of calling the code could get past this line."""
-        if isinstance(self.error, (NameError, NotImplementedError)) or self.lacks_set_up:
+        if isinstance(self.error, NameError) or self.is_stub or self.lacks_set_up:
             return True
         return bool(self.missing_attribute) and inspect.ismodule(self._global(self.owner))
 

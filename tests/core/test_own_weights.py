@@ -1,5 +1,7 @@
 """A layer that no reference serves is judged by its core, and a spoilt twin names its line."""
 
+import re
+
 import pytest
 
 from forms import CROSS, Judged, text
@@ -235,3 +237,23 @@ def test_a_layer_that_mixes_tokens_before_its_core_is_not_judged():
         "x, past=None): => x):\n        x, past = x.cumsum(1), None",
     )
     assert Judged(source).verdict == "CE"
+
+
+@pytest.mark.parametrize(("sign", "verdict"), [("", "AC"), ("-", "WA")])
+def test_tables_in_half_precision_are_allowed_their_rounding(sign, verdict):
+    rounded = f"first * sin + => {sign}first * sin.bfloat16() +"
+    assert Judged(text(LATENT, rounded), checks=["rotation"]).verdict == verdict
+
+
+@pytest.mark.parametrize("title", ["RopelessAttention", "NoRopeAttention", "AttentionWithoutRoPE"])
+def test_a_name_that_denies_a_rotation_promises_none(title):
+    source = re.sub(r"class \w+", f"class {title}", text(CROSS, *EXTRAS["a gate"]))
+    assert Judged(source, checks=["rotation"]).verdict == "AC"
+
+
+def test_a_call_that_it_turns_down_is_not_taken_for_unwritten_code():
+    refusal = (
+        f"if self.d_k > 999: return {OUTPUT}\n        raise NotImplementedError('needs a cache')"
+    )
+    report = check(write("attempt.py", text(CROSS, f"return {OUTPUT} => {refusal}")))
+    assert not report.judged and "needs a cache" in str(report)

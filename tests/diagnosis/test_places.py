@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from forms import CROSS, text
+from forms import CROSS, WEIGHTS, Judged, text
 from mha_judge import check
 from support import ROOT, mended, run_here, write
 
@@ -135,3 +135,8 @@ def test_a_crash_ahead_of_a_causal_mask_is_the_only_mistake():
     path, _ = written("right", "gpt", *changes)
     [hint] = check(path, fix=True, **FEW).diagnosis
     assert hint.line == 22 and check(mended(path, [hint]), **FEW).accepted
+
+
+def test_a_sine_that_is_no_rotation_is_not_measured_as_one():
+    source = text(WEIGHTS, "(P @ V) => np.tanh(np.sin(P @ V) + np.cos(V))")
+    assert "RoPE" not in Judged(source).summary

@@ -59,7 +59,7 @@ def attention(Q, K, V, alibi=False):
     E = np.exp(S - S.max(axis=3, keepdims=True))
     return E / E.sum(axis=3, keepdims=True) @ V
 """
-LONG_CASE = """{"version": 2, "offer": ["sloped"], "recipe":
+LONG_CASE = """{"version": 2, "offer": "sloped", "recipe":
 {"seed": 1, "T": 600, "d_model": 8, "h": 4, "x_max": 1, "w_max": 0.5, "b_max": 0.5}}"""
 
 

@@ -12,6 +12,7 @@ from .runs import dependence
 from .structure import SEEN, Core
 
 CLOSE = 1e-4  # of a score; tables in float32 stay within it
+ROUNDINGS = 2  # that a score may be off by, where its tables are in half precision
 ALIBI = "alibi|slope"
 NAMES_A_BIAS = "rel(?:ative)?_?(?:pos|bias|att)|pos(?:ition)?_?bias|distance|decay|kerple"
 SHARP = 30  # times the tokens, for scores of some hundreds
@@ -47,7 +48,8 @@ def broken_rotation(core: Core) -> Found | None:
             return fault(seen, "scores", Message("turn Q and K, and leave V as it is."))
     scores = _relative_scores(core.weights(run))
     drift = np.nan_to_num(scores[:, 1:, 1:] - scores[:, :-1, :-1])
-    if _largest(drift) > CLOSE * max(_largest(scores), 1):
+    close = max(CLOSE, *(ROUNDINGS * operation.rounding for operation in run.operations))
+    if _largest(drift) > close * max(_largest(scores), 1):
         head, i, j = np.unravel_index(np.abs(drift).argmax(), drift.shape)
         seen = Message(
             "with all tokens equal, query {i} scores key {j} at {first:.4g}, and one place on the "

@@ -186,7 +186,7 @@ def _other_kind_of_array(failure: Failure) -> Doubt | None:
 
 
 def _more_than_attention(failure: Failure) -> Doubt | None:
-    if _crashes_at_any_size(failure):
+    if _crashes_at_any_size(failure) or failure.tried.refused:
         return None
     features = set(failure.tried.problem.features)
     not_found = [variant for variant in VARIANTS if features.isdisjoint(variant.features)]

@@ -41,7 +41,7 @@ PART_NAME = f"(?:freqs?|{ROPE}|pos)?(cos|sin)(?:cached?|table|emb)?"
 TABLE_NAME = f"(?:freqs?|angles?|cossin|sincos|position(?:al)?emb|posemb|poscis|{ROPE}).*"
 SETTLED_TABLE = f"{PART_NAME}|.*(?:cis|complex)|positionembeddings"
 MAY_SWITCH = "(?!.*(?:theta|base)).*(?:rope|rotary|pos).*"
-NAMES_IT = "(?<!p)rope|rotary"
+NAMES_IT = "(?<!p)(?<!no)(?<!no_)(?<!without)(?<!without_)(?:rope|rotary)(?!_?less|_?free)"
 SCALED = "yarn|ntk|rope.?scal|scal(?:e|ing).?factor|interpolat"
 USUAL_BASE = 10_000.0
 GIVEN_BASE = 500.0  # no default has it, so it shows whether a base is used
@@ -212,7 +212,7 @@ class RotaryPositions(Variant):
         "Why: if Q and K turn alike by their positions, position affects a score only "
         "through the distance between its two tokens. V does not turn."
     )
-    suggested_by = "(?<!p)rope|rotary|rotate|freq|^polar$|^sin$|sin_|_sin$|position_emb"
+    suggested_by = f"{NAMES_IT}|rotate|freq|^polar$|^sin$|sin_|_sin$|position_emb"
     announced_by = "^rope|_rope|rotary"
     comes_first = True
 

@@ -41,7 +41,7 @@ def _to_a_scalar(editor: Editor, node: ast.AST) -> Rewrites:
         return
     yield from ((2, grouped(f"{own} {sign} 1")) for sign in "+-")
     if _is_under_a_root(editor, node):  # the model's width for a head's is the commonest slip
-        yield from ((1.1, grouped(f"{own} // {other}")) for other in editor.ints)
+        yield from ((1.4, grouped(f"{own} // {other}")) for other in editor.ints)
     for sign, other in product(("//", "*", "+", "-"), editor.ints):
         yield 2.3, grouped(f"{own} {sign} {other}")
     for index, width in combinations(editor.ints, 2):

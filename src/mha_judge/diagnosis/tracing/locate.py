@@ -46,8 +46,8 @@ class Locator:
             if misfit and isinstance(node, ast.Assign) and f"self.{misfit}" in stored_names(node):
                 sentence = Message("`self.{name}` has the wrong size: each head needs d_k outputs.")
                 return self.at(["projection"], node.value, sentence.filled(name=misfit))
-        failure = self.trace.failure
-        is_its_own = failure and Crash(self.trace.run.crash or Exception()).missing_attribute
+        failure, crash = self.trace.failure, Crash(self.trace.run.crash or Exception())
+        is_its_own = crash.missing_attribute or crash.missing_name
         return self.at([], failure.node if failure and is_its_own else None)
 
     def at(
@@ -131,7 +131,7 @@ class Locator:
         if self.trace.empty_call:  # it is finished, but a helper gives nothing
             return False
         if run.crash:
-            return isinstance(run.crash, NotImplementedError)
+            return Crash(run.crash).is_stub
         is_silent = isinstance(run.result, str) and not run.result
         return run.result is None or run.result is ... or is_silent
 
