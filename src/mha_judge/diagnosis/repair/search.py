@@ -40,6 +40,7 @@ MOST_EDITS = 4000  # in one search; the preview rules out most of them
 TENSORS_PRICE, PREVIEW_PRICE = 3, 0.15  # in calls, each of which is a run of plain NumPy code
 STEPS_PER_CALL = 4000  # a run of plain loops counts as a call for each this many of its steps
 LOOK_ON = 80  # more calls, once an edit has helped: about the cheap edits of one more line
+AT_SOURCE = 3 * LOOK_ON  # for the few lines that a suspect's sizes and tables come from
 # Progress, in quantities. Chance matches give less than the first; a bias alone gives a half.
 NOISE, CLEARLY = 0.05, 0.45
 BY_A_CRASH = 0.1  # of its gain counts, where an edit brings a crash, or only removes what crashed
@@ -88,7 +89,9 @@ class Search:
         if any(step.kind.type == TORCH.kind for step in trace.last_steps):
             self._price *= TENSORS_PRICE * max(len(trace.problem.calls()), 1) ** 0.5
         is_featured = {*trace.problem.features} - {*others.ordinary.features}
-        self._has_one_fault = bool(is_featured and trace.passing and not trace.run.crash)
+        # A crash in the feature's own lines may hide a second fault, or how it is meant to be used.
+        hides_more = trace.run.crash and trace.run.crash_line not in trace.usual
+        self._has_one_fault = bool(is_featured and trace.passing and not hides_more)
         self._preview = Preview(rerunner.loaded, trace, trace.passing if is_featured else ())
         self._candidates, self._meter = Candidates(trace), ProgressMeter(rerunner, trace)
         self._rivals: dict[Edit, Edit] = {}
@@ -108,6 +111,8 @@ class Search:
             return Repair(edits[0], mends_problem=False, changes_form=True)
         if not (found := self._first_good(edits[:MOST_EDITS])):
             return None
+        if not found.score.passed:
+            found = self._whole_at_the_source(edits[edits.index(found.edit) + 1 :]) or found
         while plainer := self._plainer(found, edits[edits.index(found.edit) + 1 :]):
             found = plainer
         found = self._against_rivals(found, edits)
@@ -219,6 +224,9 @@ class Search:
             # Any edit may stop a crash. But an object's layers make no sense until it is built.
             in_constructor = getattr(self.code.function(edit.node), "name", "") == "__init__"
             return self._has_unset_weights and in_constructor
+        failure = self.trace.failure
+        if edit.removes and failure and self.trace.run.crash and self.trace.given_table(failure):
+            return False  # it would drop a mask or a rotation that only has the wrong size
         if self._breaks_the_ordinary(edit):  # as smaller scores would, to put an overflow off
             return False
         # It adds to a line that ordinary problems take, while this one takes another.
@@ -232,6 +240,19 @@ class Search:
         return was_right and not self._run(edit.applied(self.code), test).passes(test.key)
 
     # ---- A plainer edit on another line
+
+    def _whole_at_the_source(self, rest: list[Edit]) -> Scored | None:
+        """An edit that passes, where a size or a table is made. One slip is likelier than two."""
+        givers, stop_at = (
+            self._candidates.suspects.givers_of_the_fault(),
+            self.calls_left - AT_SOURCE,
+        )
+        at_source = (edit for edit in rest if self.code.statement(edit.node) in givers)
+        for edit in takewhile(lambda _: self.calls_left > stop_at, at_source):
+            score = self._score(edit)
+            if score.passed and self._is_fair(edit, score):
+                return Scored(edit, score)
+        return None
 
     def _plainer(self, found: Scored, rest: list[Edit]) -> Scored | None:
         """An edit as good that adds nothing, or that mends a value where `found` only avoids it."""
@@ -248,7 +269,7 @@ class Search:
             edit for edit in rest if self._line(edit) != self._line(best) and is_plainer(edit)
         ]
         # Where a line is under suspicion, all of its edits are worth the calls.
-        calls = 3 * LOOK_ON if maker or best.leaves_unused else LOOK_ON
+        calls = AT_SOURCE if maker or best.leaves_unused else LOOK_ON
         stop_at = self.calls_left - calls
         for edit in takewhile(lambda _: self.calls_left > stop_at, rivals):
             score = self._score(edit)
@@ -265,7 +286,7 @@ class Search:
         givers = (
             suspects.callers(best.node) if is_in_signature else suspects.tables_behind(best.node)
         )
-        stop_at = self.calls_left - (3 * LOOK_ON if givers else LOOK_ON / 2)
+        stop_at = self.calls_left - (AT_SOURCE if givers else LOOK_ON / 2)
         for edit in edits[edits.index(best) + 1 :]:
             is_giver = self.code.statement(edit.node) in givers
             is_near = found.score.passed and edit.cost <= best.cost + 1 and not best.adds

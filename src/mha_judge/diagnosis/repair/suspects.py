@@ -59,6 +59,16 @@ class Suspects:
             found += [s for s in sources if self._holds_no_data(s) and not self._is_a_size(s)]
         return found[1:]
 
+    def givers_of_the_fault(self) -> list[ast.stmt]:
+        """The statements that made all but the data which is used where the fault shows."""
+        trace, found = self.trace, []
+        for fault in self._faults:
+            named = (part for part in trace.evaluated(fault, fault) if variable(part.node))
+            origins = (trace.origin(part) for part in named if not trace.has_data(part))
+            found += [self.code.statement(step.node) for step in origins]
+            found += self.tables_behind(fault.node)
+        return found
+
     def _starts(self) -> list[ast.stmt]:
         """The statements at which something is seen to be wrong, the blamed one first."""
         trace, statement_of = self.trace, self.code.statement

@@ -278,8 +278,12 @@ class Locator:
         may_be_wrong = bool(trace.problem.calls()) or trace.is_masked
         lacks_weights = not trace.has_scores or (may_be_wrong and WEIGHTS not in trace.reached)
         may_be_a_tables = fault is trace.failure and bool(trace.given_table(fault))
+        # A line that serves a simpler problem may only be given something else in this one.
+        is_featured = {*trace.problem.features} - {*self.form.always}
+        serves_elsewhere = bool(is_featured and trace.is_usual(fault))
         return (
             may_be_a_callers
+            or serves_elsewhere
             or may_be_a_tables
             or is_filled_piece_by_piece
             or (stages == ["weighting"] and lacks_weights)

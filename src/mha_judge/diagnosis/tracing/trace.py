@@ -99,14 +99,14 @@ class Trace(Flow):
         bad = self.unknown or self.failure or (self.steps[-1] if self.steps else None)
         if not (bad and self.table.is_unambiguous):
             return None
-        used = {p.node: p for step in (bad, *self.calls(bad)) for p in self._evaluated(step, bad)}
+        used = {p.node: p for step in (bad, *self.calls(bad)) for p in self.evaluated(step, bad)}
         if not (read := next(filter(self.is_scrambled, used.values()), None)):
             return None
         numbers = self.data_of(read)
         alike = (step for step in self.steps if self.held[step] >= numbers)
         return next(filter(self.is_scrambled, alike), read)
 
-    def _evaluated(self, step: Step, until: Step) -> list[Step]:
+    def evaluated(self, step: Step, until: Step) -> list[Step]:
         """What the step's statement had evaluated, by the end of that other step."""
         statement = self.code.statement(step.node)
         while step.outer and self.code.statement(step.outer.node) is statement:
@@ -218,7 +218,7 @@ class Trace(Flow):
 
     def _evaluated_when_noticed(self) -> list[Step]:
         noticed = self.noticed
-        return self._evaluated(noticed, noticed) if noticed else []
+        return self.evaluated(noticed, noticed) if noticed else []
 
     def _holds_scores(self, step: Step) -> bool:
         return self.quantities(self.held[step])[SCORES] > CHANCE
