@@ -140,3 +140,20 @@ def test_a_crash_ahead_of_a_causal_mask_is_the_only_mistake():
 def test_a_sine_that_is_no_rotation_is_not_measured_as_one():
     source = text(WEIGHTS, "(P @ V) => np.tanh(np.sin(P @ V) + np.cos(V))")
     assert "RoPE" not in Judged(source).summary
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize(
+    ("change", "line"),
+    [
+        ("self.o_proj(out) => self.o_proj(scores)", 49),
+        ("k.transpose(2, 3) => k.transpose(1, 2)", 44),
+        ("q = rotate(q, cos, sin) => q = rotate(q, cos)", 36),
+        ("out.transpose(1, 2).reshape(B, T, -1) => out.transpose(1, 2)", 49),
+    ],
+)
+def test_a_crash_is_not_blamed_on_a_rotation_that_it_kept_from_being_measured(change, line):
+    report = check(written("right", "llama", change)[0], **FEW)
+    [hint] = report.diagnosis
+    assert report.verdict == "RE"
+    assert hint.line == line or (hint.line is None and f"line {line} crashes" in hint.message)

@@ -1,5 +1,7 @@
 """Code that the judge may have misread is declined, and not failed."""
 
+import pytest
+
 from forms import QKV, Judged, text
 
 
@@ -26,3 +28,39 @@ def test_scores_with_a_wrong_scale_show_that_the_call_was_understood():
 
 def test_attention_whose_name_starts_like_a_helpers_is_found():
     assert Judged(text(QKV, "def attention => def split_k_attention")).verdict == "AC"
+
+
+LAYERS = """import torch
+class Attention(torch.nn.Module):
+    def __init__(self, d_model, n_heads):
+        super().__init__()
+        self.h, self.d = n_heads, d_model // n_heads
+        self.q, self.k, self.v, self.o = (torch.nn.Linear(d_model, d_model) for _ in range(4))
+"""
+ONE_TOKEN = """
+    def forward(self, x, cache=None):
+        B, D = x.shape
+        q, k, v = (layer(x).view(B, self.h, 1, self.d) for layer in (self.q, self.k, self.v))
+        if cache is not None:
+            k, v = torch.cat([cache[0], k], 2), torch.cat([cache[1], v], 2)
+        weights = (q @ k.mT / self.d**0.5).softmax(-1)
+        return self.o((weights @ v).reshape(B, D)), (k, v)
+"""
+FIXED_LENGTH = """
+        self.position_bias = torch.nn.Parameter(torch.randn(n_heads, 49, 49))
+    def forward(self, x):
+        B, T, D = x.shape
+        q, k, v = (f(x).view(B, T, self.h, -1).transpose(1, 2) for f in (self.q, self.k, self.v))
+        weights = (q @ k.mT / self.d**0.5 + self.position_bias).softmax(-1)
+        return self.o((weights @ v).transpose(1, 2).reshape(B, T, D))
+"""
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize(
+    ("rest", "reason"), [(ONE_TOKEN, "one token at a time"), (FIXED_LENGTH, "only on 49 tokens")]
+)
+def test_a_layer_for_one_length_alone_is_declined(rest, reason):
+    pytest.importorskip("torch")
+    judged = Judged(LAYERS + rest)
+    assert judged.verdict == "CE" and reason in judged.message

@@ -187,7 +187,10 @@ def _running(prober: Prober, signature: Signature) -> Iterator[Convention]:
             yield tried.convention
         else:
             apart.append(tried.convention)
-    if len(apart) == len(outputs):
+    # With a cache for the earlier tokens, its rows may be a batch of one token each.
+    has_cache = prober.target.declared.mentions("cache|past")
+    may_take_one_token = has_cache and all(convention.layout == SINGLE for convention in apart)
+    if len(apart) == len(outputs) and not may_take_one_token:
         yield from apart[:1]
 
 

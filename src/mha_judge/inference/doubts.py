@@ -29,7 +29,7 @@ from ..messages import Joined, Message, Text
 from ..source import names
 from ..source.entry import ADAPTER
 from ..source.live import closure_of
-from ..source.names import SIZES, Role, Weight
+from ..source.names import INPUTS, SIZES, Role, Weight
 from ..source.text import Declined
 from ..variants import VARIANTS
 from ..variants.parameters import Fixed, Parameter, Site, Supplier
@@ -42,6 +42,7 @@ from .target import Target
 
 USUAL = random_problem(5, 512, 8)  # the sizes that people write their code for
 IN_WHOLE_BLOCKS = random_problem(128, 6, 2)
+FIXED_LENGTHS = range(25, 1025)  # more than any size of the probe, and still quick
 EXTRAS = r"(?i:alibi|xpos|^elu$|softcap|(?:layer|rms|batch|group|q|k)_?norm)|^Embedding$|^Conv[12]d"
 OTHER_ARRAYS = "__(?:mat)?mul__"
 ONE_STEP = "(?i)step|decod|increment|_new|new_|_t$"
@@ -244,9 +245,20 @@ def _takes_one_token(failure: Failure) -> Doubt | None:
     target = failure.target
     first = next(p.name for p in failure.convention.supplies if p.site is Site.CALL)
     is_one_step = any(re.search(ONE_STEP, name) for name in (target.name, first))
-    if is_one_step and target.declared.mentions("cache|past") and failure.tried.output is None:
+    if not target.declared.mentions("cache|past"):
+        return None
+    if (is_one_step and failure.tried.output is None) or _takes_rows_for_a_batch(failure):
         return Doubt(Message("it seems to take one token at a time"))
     return None
+
+
+def _takes_rows_for_a_batch(failure: Failure) -> bool:
+    """Whether it was given T × d_model, and treats each row as a sequence of one token."""
+    problem, output = failure.tried.problem, failure.tried.output
+    if failure.convention.layout != SINGLE or output is None:
+        return False
+    alone = forward.output(forward.project(problem)[2], problem)
+    return bool(np.abs(output - alone).max() < CLOSE)
 
 
 def _takes_one_query(failure: Failure) -> Doubt | None:
@@ -297,6 +309,19 @@ def _has_fixed_blocks(failure: Failure) -> Doubt | None:
     return Doubt(reason, Step.NONE)
 
 
+def _has_a_fixed_length(failure: Failure) -> Doubt | None:
+    """It stops on the probe, but runs on as many tokens as one of its own tables has rows."""
+    prober, convention = failure.prober, failure.convention
+    if not failure.tried.crash:
+        return None
+    arrays = Held(prober, convention).arrays.values()
+    for T in sorted({size for array in arrays for size in array.shape if size in FIXED_LENGTHS}):
+        if prober.attempt(convention, random_problem(T, 6, 2)).output is not None:
+            reason = Message("it runs only on {T} tokens; make that number a parameter", T=T)
+            return Doubt(reason, Step.NONE)
+    return None
+
+
 def _refuses_the_call(failure: Failure) -> Doubt | None:
     crash = failure.tried.crash
     refuses = crash and crash.is_refusal and not crash.is_in_constructor
@@ -304,11 +329,26 @@ def _refuses_the_call(failure: Failure) -> Doubt | None:
 
 
 def _own_numbers(failure: Failure) -> Doubt | None:
-    if failure.convention.has_unset_weights:
+    if failure.convention.has_unset_weights or _crashes_after_projecting(failure):
         return None
     other = failure.prober.fitted(failure.convention, random_problem(5, 6, 2, seed=1))
     other = other.map(lambda array: 0.9 * array)  # or an instance would get the same weights
     return Doubt(OWN_NUMBERS) if _has_own_numbers(failure, ORDINARY, other) else None
+
+
+def _crashes_after_projecting(failure: Failure) -> bool:
+    """Whether a module took its tokens rightly, and then crashes on one or many, at any size.
+
+    Its tables, such as a rotation's, are then no reason to decline it.
+    """
+    prober, convention = failure.prober, failure.convention
+    if not (failure.target.is_module and failure.tried.crash) or failure.tried.refused:
+        return False
+    required = (p for p in convention.supplies if p.required and p.site is Site.CALL)
+    if any(convention.supplies[parameter] not in INPUTS for parameter in required):
+        return False  # the judge's own table or position may be the cause
+    crashes = all(prober.attempt(convention, p).crash for p in (USUAL, random_problem(1, 512, 8)))
+    return crashes and Held(prober, convention).has_projections
 
 
 def _has_own_numbers(failure: Failure, problem: Problem, other: Problem) -> bool:
@@ -395,6 +435,7 @@ DOUBTS: list[Callable[[Failure], Doubt | None]] = [
     _takes_one_token,
     _takes_one_query,
     _has_fixed_blocks,
+    _has_a_fixed_length,
     _needs_larger_sizes,
     _refuses_the_call,
     _own_numbers,

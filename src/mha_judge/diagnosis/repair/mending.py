@@ -87,7 +87,8 @@ class Mending:
             self.text = mend.after
             if not (mend.mends_problem or mend.changes_form):
                 continue
-            if not self._load(self.text, keeps_form=mend.mends_problem):
+            loads = self._load(self.text, keeps_form=mend.mends_problem)
+            if not loads or (mend.is_a_guess and self._first_failure() is not None):
                 self.text, self.findings[-1] = mend.before, found.without_mend or found
                 break
             following = self._first_failure()

@@ -111,7 +111,7 @@ class Search:
             return Repair(edits[0], mends_problem=False, changes_form=True)
         if not (found := self._first_good(edits[:MOST_EDITS])):
             return None
-        if not found.score.passed:
+        if not found.score.passed and not self.trace.has_unmeasured_rotation:
             found = self._whole_at_the_source(edits[edits.index(found.edit) + 1 :]) or found
         while plainer := self._plainer(found, edits[edits.index(found.edit) + 1 :]):
             found = plainer
@@ -151,6 +151,8 @@ class Search:
             if score > to_beat and self._is_fair(edit, score):
                 found, to_beat = Scored(edit, score), score
                 stop_at = max(stop_at, self.calls_left - _patience(score))
+                if self.trace.has_unmeasured_rotation:  # no edit could be seen to be better
+                    break
         return found
 
     def _is_worth_trying(self, edit: Edit, found: Scored, stop_at: float) -> bool:
@@ -174,7 +176,7 @@ class Search:
         if self._preview.outlook(edit) is Outlook.HOPELESS:
             return Score(0, -1.0, runs=False)
         self.calls_left -= self._price
-        if self._has_one_fault:  # all else is right, so an edit passes or is of no use
+        if self._has_one_fault or self.trace.has_unmeasured_rotation:  # only the answer counts
             run = self.rerunner.run(edit.applied(self.code), self._failing.problem)
             progress = self._meter.start
         else:
@@ -182,6 +184,8 @@ class Search:
         if run.passes(self._failing.key):
             passed = self._passed(edit.applied(self.code))
             return Score(passed, 0.0, runs=passed > 0)
+        if self.trace.has_unmeasured_rotation:  # undoing a right rotation would count as progress
+            return Score(0, 0.0, runs=run.outcome.output is not None)
         brings_a_crash = run.crash and not self.trace.run.crash
         share = BY_A_CRASH if brings_a_crash else self._share_of_gain(edit)
         gain = round(share * (progress - self._meter.start), 2)
@@ -220,6 +224,8 @@ class Search:
         return passed
 
     def _is_fair(self, edit: Edit, score: Score) -> bool:
+        if self.trace.has_unmeasured_rotation and not score.passed:
+            return not edit.removes  # it is judged once the edited text has been measured
         if not score.passed and score.gain <= 0:
             # Any edit may stop a crash. But an object's layers make no sense until it is built.
             in_constructor = getattr(self.code.function(edit.node), "name", "") == "__init__"

@@ -168,6 +168,8 @@ class Locator:
         if trace.usual and (unread := self._unread_parameter()):
             sentence = Message("`{name}` is never read, so it cannot change the answer.")
             return self.at(["scores", "unknown"], unread, sentence.filled(name=unread.arg))
+        if trace.has_unmeasured_rotation:
+            return self.at([], None)
         if not (fault and noticed and self._can_be_trusted(noticed)):
             return self.at([], self._test_that_crashed())
         if trace.problem.calls() and trace.usual and trace.stage_of(noticed) == "softmax":

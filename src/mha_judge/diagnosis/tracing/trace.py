@@ -24,6 +24,7 @@ from ...arrays import numbers_of
 from ...attention.backward import Backward
 from ...recording.code import variable
 from ...recording.recorder import Recorder, Step
+from ...variants.rope import Even, Rope
 from .fingerprints import CHANCE, SCORES, Fingerprints, O, hides
 from .flow import Flow
 from .rerun import Run
@@ -38,6 +39,13 @@ class Trace(Flow):
         super().__init__(recorder, run, table)
         self.passing, self.is_masked = passing, table.problem.visible() is not None
         self.usual = {other.code.line_of(node) for other in passing for node in other.samples}
+
+    @property
+    def has_unmeasured_rotation(self) -> bool:
+        """Whether a crash kept its rotation from being measured, so right scores are unknown."""
+        is_declared = self.problem.has(Even) and not self.problem.has(Rope)
+        always_crashes = bool(self.run.crash and not self.usual)
+        return is_declared and always_crashes and SCORES not in self.reached
 
     def is_usual(self, step: Step) -> bool:
         return self.code.line_of(step.node) in self.usual
