@@ -157,3 +157,10 @@ def test_a_crash_is_not_blamed_on_a_rotation_that_it_kept_from_being_measured(ch
     [hint] = report.diagnosis
     assert report.verdict == "RE"
     assert hint.line == line or (hint.line is None and f"line {line} crashes" in hint.message)
+
+
+@pytest.mark.torch
+def test_nan_does_not_keep_a_layer_with_a_rotation_from_its_verdict():
+    changes = "triu(past + 1) => triu(past)", "rotate => rope"
+    report = check(written("right", "llama", *changes)[0], **FEW)
+    assert report.verdict == "WA" and report.diagnosis[0].line in (45, None)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from copy import deepcopy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from enum import Enum, auto
 from functools import cached_property, partial
 from typing import Any
@@ -244,7 +244,7 @@ class Convention(Binding):
 
     def place_of_output(self, result: Any, problem: Problem) -> Any:
         """Where a tuple or dict holds the output: the first item of the right shape. Or None."""
-        wanted = self._for(problem).output_shape
+        wanted, result = self._for(problem).output_shape, _as_fields(result)
         if isinstance(result, Results):
             return None
         if isinstance(result, dict):
@@ -279,7 +279,7 @@ class Convention(Binding):
                 if name := reset_method(built):
                     getattr(built, name)()
             given = self._made(Site.CALL, fresh, problem)
-            results.append(_bound(self._function(built), Site.CALL, given)())
+            results.append(_as_fields(_bound(self._function(built), Site.CALL, given)()))
         return results
 
     def _made(self, site: Site, given: Given, problem: Problem) -> Given:
@@ -292,6 +292,7 @@ class Convention(Binding):
         return made
 
     def output_in(self, result: Any, problem: Problem) -> Any:
+        result = _as_fields(result)
         is_known = self.output_at is not None and isinstance(result, (tuple, list, dict))
         place = self.output_at if is_known else self.place_of_output(result, problem)
         if place is None:
@@ -317,6 +318,13 @@ def _set_global(name: str, value: Any, scope: dict[str, Any], undo: ExitStack) -
         if name in variables:
             undo.callback(variables.__setitem__, name, variables[name])
             variables[name] = value
+
+
+def _as_fields(result: Any) -> Any:
+    """The result, with a dataclass as the dict of its fields."""
+    if is_dataclass(result) and not isinstance(result, (dict, type)):
+        return {each.name: getattr(result, each.name) for each in fields(result)}
+    return result
 
 
 def _needs(kind: type) -> list[str]:

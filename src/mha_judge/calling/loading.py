@@ -194,11 +194,14 @@ def _needed_by_helpers(script: Script, entry: str) -> list[Statement]:
 
 
 def _may_bind_a_helper(statement: Statement) -> bool:
-    """A class, or a configuration that is imported or written out. Nothing that runs a program."""
+    """A class, an import, or a configuration that is written out. Nothing that runs a program."""
     node = statement.node
     is_written_out = isinstance(getattr(node, "value", None), ast.Dict) and not statement.called
-    if isinstance(node, ast.ImportFrom) or is_written_out:
-        return any(map(is_configuration, statement.binds))
+    configures = any(map(is_configuration, statement.binds))
+    if isinstance(node, ast.ImportFrom):  # the name of a class begins with a capital
+        return configures or any(name[0].isupper() for name in statement.binds)
+    if is_written_out:
+        return configures
     return isinstance(node, ast.ClassDef)
 
 

@@ -173,7 +173,9 @@ def _fill(slots: list[Slot], M: Array, axis: int | None, p: Problem) -> None:
     """Share the columns of M among the slots. Its rows run along their `axis`."""
     if not slots:
         return
-    if sum(prod(slot.shape) for slot in slots) != M.size or M.shape[1] % len(slots):
+    has_rows = axis is None or all(slot.shape[axis] == len(M) for slot in slots)
+    has_size = sum(prod(slot.shape) for slot in slots) == M.size
+    if not (has_rows and has_size) or M.shape[1] % len(slots):
         misfit = Message(
             "with {sizes}, its array {name} has the shape {shape}, which fits no layer"
         )

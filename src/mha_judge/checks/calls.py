@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import NUMPY, TORCH
+from ..arrays import NUMPY, TORCH, shape_of
 from ..attention.problem import Problem
 from ..calling.call import Ready
 from ..calling.properties import Found, fault, held, limit
@@ -157,10 +157,21 @@ def runs_with_fewer_key_heads(subject: Subject) -> Found | None:
         return None
     seen = Message("with fewer key heads, it crashes with {error}", error=tried.crash.brief)
     cause = Message("its layers for K and V need d_k outputs for each key head.")
-    layer = subject.convention.wiring.callable_layers().get("K", "")
+    layer = _misfit_for_groups(subject, tried.problem)
     stores = subject.target.stores(layer, lambda function: function.name == "__init__")
     at = subject.target.excerpt_of(stores[0]) if len(stores) == 1 else None
     return fault(seen, "projection", cause, at, crashes=True)
+
+
+def _misfit_for_groups(subject: Subject, grouped: Problem) -> str:
+    """The first of the layers for K and V whose weight has the wrong shape. Empty if none has."""
+    parts = TORCH.named_parts(subject.prober.built(subject.convention, grouped))
+    wanted = grouped.key_heads * grouped.d_k, grouped.d_model
+    layers = subject.convention.wiring.callable_layers()
+    for name in (layers.get("K", ""), layers.get("V", "")):
+        if shape_of(getattr(parts.get(name), "weight", None)) not in ((), wanted):
+            return name
+    return ""
 
 
 # ---- Limits

@@ -142,6 +142,9 @@ def rotation_is_relative(subject: OnOwnWeights) -> Found | None:
         varied = [parameter.name for parameter in subject.claimed(rope.RotaryPositions())]
         return found and found._replace(varied=varied)
     seen = Message("its answer does not depend on positions")
+    if not subject.suppliers(rope.Table) and positions.multiplies_by_a_table(subject.core):
+        cause = Message("it makes a rotation, but along another axis than the tokens', or unused.")
+        return fault(seen, "scores", cause)
     cause = Message("turn Q and K, and use the result.")
     return fault(seen, "scores", cause) if rope.should_turn(subject) else unknown(seen)
 
@@ -200,7 +203,10 @@ def feature_checks(subject: OnOwnWeights) -> list[Check]:
 
 
 def _agrees_with_a_plain_call(features: tuple[Feature, ...], subject: Subject) -> Found | None:
-    attempt = subject.attempt(subject.probe.adding(*subject.task.always, *features))
+    plain = subject.probe.adding(*subject.task.always)
+    if not subject.attempt(plain).right:  # another check says why
+        return None
+    attempt = subject.attempt(plain.adding(*features))
     wanted = subject.prober.answer_to(attempt.problem)
     if attempt.right or wanted is None or np.isnan(wanted).any():  # a row is hidden whole
         return held() if attempt.right else None

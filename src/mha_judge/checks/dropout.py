@@ -31,6 +31,7 @@ SEEDS = 8  # at a rate of 0.1, the mean then moves by 0.003, and a mistake by 0.
 LEAST_DRIFT, SURE = 0.05, 6  # a share of the mean; and in standard errors
 FEW = 4  # factors that dropout on the output gives, even if it is applied three times
 IS_DROPOUT = "(?!.*key).*drop.*"  # DropKey hides scores on purpose
+FOR_ATTENTION = "p?drop.*|.*att.*"  # and not, say, lora_dropout
 
 
 @check(
@@ -112,10 +113,10 @@ def _idle(subject: Subject) -> list[str]:
     covered = subject.coverage.get(Dropout.name)
     rates = [p for p in subject.suppliers(Rate) if covered and p.name in covered.parameters]
     named = [rate for rate in rates if rate.is_named(IS_DROPOUT)]
-    if not is_random(subject):
-        given = [f"{rate.name} = {TRAINING_RATE}" for rate in named]
-        return given or _fixed_layers(subject)
     # A configuration serves a whole model, so some of its rates may be for other layers.
+    if not is_random(subject):
+        meant = [r for r in named if r.site is not Site.SETTING or r.is_named(FOR_ATTENTION)]
+        return [f"{rate.name} = {TRAINING_RATE}" for rate in meant] or _fixed_layers(subject)
     own = [rate for rate in named if rate.site is not Site.SETTING and len(rates) > 1]
     return [f"{r.name} = {TRAINING_RATE}" for r in own if not _drops_alone(subject, r, rates)]
 

@@ -65,6 +65,20 @@ def broken_rotation(core: Core) -> Found | None:
 # ---- A bias
 
 
+def multiplies_by_a_table(core: Core) -> bool:
+    """Whether numbers from the tokens are multiplied by a fixed table, as in a rotation."""
+    for operation in core.runs.record(keeps_all=True).operations:
+        if operation.name == "mul" and any(value.is_data for value in operation.inputs):
+            tables = (value.numbers for value in operation.inputs if not value.is_data)
+            if any(_is_like_sines(table) for table in tables if table is not None):
+                return True
+    return False
+
+
+def _is_like_sines(table: Array) -> bool:
+    return np.abs(table).max(initial=0.0) <= 1 and len(np.unique(np.abs(table))) > 3
+
+
 def has_bias(core: Core) -> bool:
     return _largest(_relative_scores(core.weights(core.level))) > CLOSE
 

@@ -159,10 +159,11 @@ def _best(prober: Prober, signature: Signature) -> Examined | None:
     for convention in islice(_running(prober, signature), MOST_CORES):
         try:
             examined = Examined(Core(Runs(prober, convention, ORDINARY)))
-            if not best or examined.rank > best.rank:
-                best = examined
+            rank = examined.rank  # which may also find that there is no core
         except NoCore:
             continue
+        if not best or rank > best.rank:
+            best = examined
         if all(best.rank) or (best.rank[:2] == (True, True) and not _has_choices(signature)):
             break
     return best

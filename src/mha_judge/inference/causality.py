@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
+from ..arrays import TORCH
+from ..arrays.operations import Recording
 from ..attention.problem import Array
+from ..calling.call import Ready
 from ..recording.recorder import Recorder
 from ..variants import causal, mask
 from .prober import Tried
@@ -21,7 +26,7 @@ def is_always_causal(subject: Subject) -> bool:
     if subject.declared.is_titled("causal") and not takes_mask:
         return True
     if subject.works or subject.convention.wiring.draws:
-        return False
+        return _throws_away_a_triangle(subject)
     recorder = Recorder()
     tried = subject.prober.attempt(subject.convention, subject.probe, recorder.see_frame)
     if any(call.is_causal for call in tried.ready_made) or _ignores_the_future(subject, tried):
@@ -29,6 +34,26 @@ def is_always_causal(subject: Subject) -> bool:
     if tried.crash and not takes_mask and subject.declared.mentions("^tri[ul]?$"):
         return True  # it may not have got as far as its triangle
     return any(_is_triangle(array, tried.problem.T) for array in recorder.arrays.values())
+
+
+def _throws_away_a_triangle(subject: Subject) -> bool:
+    """Whether it hides the future with `masked_fill`, and never uses the result."""
+    if subject.convention.library is not TORCH or not subject.declared.mentions("^masked_fill$"):
+        return False
+    recording = Recording({}, keeps_all=True)
+
+    def drive(ready: Ready) -> Any:
+        with recording.of({}, {}):
+            return ready.run()
+
+    T = subject.prober.attempt(subject.convention, subject.probe, driver=drive).problem.T
+    used = {value for operation in recording.operations for value in operation.inputs}
+    fills = (operation for operation in recording.operations if operation.name == "masked_fill")
+    for fill in fills:
+        hidden = fill.inputs[1].numbers
+        if used.isdisjoint(fill.outputs) and hidden is not None and _is_triangle(hidden, T):
+            return True
+    return False
 
 
 def _ignores_the_future(subject: Subject, tried: Tried) -> bool:

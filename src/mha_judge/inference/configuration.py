@@ -8,10 +8,10 @@ from typing import Any
 
 from ..calling.convention import Origin
 from ..calling.loading import Crashed, is_configuration, submissions_fault
-from ..calling.supplies import NUMBERS, Choices, for_setting
+from ..calling.supplies import NUMBERS, Choices, for_setting, suggested
 from ..signatures import signature_of
 from ..source.names import Role, Weight
-from ..variants.parameters import Fixed, Parameter, Site
+from ..variants.parameters import NONE, Fixed, Parameter, Site
 from .target import Target
 
 PLAIN = (bool, int, float, str, type(None))
@@ -25,7 +25,11 @@ def settings_of(target: Target) -> dict[Parameter, Choices]:
         choices = for_setting(field, target.declared)
         # A class owns its weights.
         is_weight = isinstance(choices.first, Weight) and target.origin is Origin.FUNCTION
-        if is_weight or choices.variant or choices.first in (Role.HEADS, Role.WIDTH):
+        if choices.first == NONE and isinstance(defaults.get(name), float):  # it wants a number
+            found[field] = Choices([Fixed(defaults[name])])
+        elif choices.variant and choices.variant.shapes_layers:  # only its layers can tell
+            found[field] = suggested(field, target.declared)
+        elif is_weight or choices.variant or choices.first in (Role.HEADS, Role.WIDTH):
             found[field] = choices
         elif name in defaults and (choices.first is None or _is_made_up(field)):
             # A count or a scale may suit only its author's sizes.

@@ -32,6 +32,7 @@ from ..source.live import closure_of
 from ..source.names import INPUTS, SIZES, Role, Weight
 from ..source.text import Declined
 from ..variants import VARIANTS
+from ..variants.groups import KEY_HEADS
 from ..variants.parameters import Fixed, Parameter, Site, Supplier
 from .declining import Step, declined
 from .held import Held, fractions
@@ -187,7 +188,7 @@ def _other_kind_of_array(failure: Failure) -> Doubt | None:
 
 
 def _more_than_attention(failure: Failure) -> Doubt | None:
-    if _crashes_at_any_size(failure) or failure.tried.refused:
+    if _breaks_at_any_size(failure) or failure.tried.refused:
         return None
     features = set(failure.tried.problem.features)
     not_found = [variant for variant in VARIANTS if features.isdisjoint(variant.features)]
@@ -200,13 +201,19 @@ def _more_than_attention(failure: Failure) -> Doubt | None:
     return None
 
 
-def _crashes_at_any_size(failure: Failure) -> bool:
-    """Whether it crashes, though the judge had to choose nothing but its sizes."""
+def _breaks_at_any_size(failure: Failure) -> bool:
+    """Whether it crashes or gives NaN, though the judge had to choose nothing but its sizes."""
     supplies = failure.convention.supplies.items()
-    is_chosen = any(p.required and isinstance(supply, Supplier) for p, supply in supplies)
-    if is_chosen or not failure.tried.crash or failure.tried.refused:
+    chosen = [p for p, supply in supplies if p.required and isinstance(supply, Supplier)]
+    is_only_sizes = all(p.site is not Site.SETTING and p.is_named(KEY_HEADS) for p in chosen)
+    if not (is_only_sizes and _breaks(failure.tried)):
         return False
-    return bool(failure.prober.attempt(failure.convention, USUAL).crash)
+    return _breaks(failure.prober.attempt(failure.convention, USUAL))
+
+
+def _breaks(tried: Tried) -> bool:
+    has_nan = tried.output is not None and np.isnan(tried.output).any()
+    return bool(has_nan or (tried.crash and not tried.refused))
 
 
 def _is_claimed(failure: Failure, name: str) -> bool:
@@ -329,26 +336,26 @@ def _refuses_the_call(failure: Failure) -> Doubt | None:
 
 
 def _own_numbers(failure: Failure) -> Doubt | None:
-    if failure.convention.has_unset_weights or _crashes_after_projecting(failure):
+    if failure.convention.has_unset_weights or _breaks_after_projecting(failure):
         return None
     other = failure.prober.fitted(failure.convention, random_problem(5, 6, 2, seed=1))
     other = other.map(lambda array: 0.9 * array)  # or an instance would get the same weights
     return Doubt(OWN_NUMBERS) if _has_own_numbers(failure, ORDINARY, other) else None
 
 
-def _crashes_after_projecting(failure: Failure) -> bool:
-    """Whether a module took its tokens rightly, and then crashes on one or many, at any size.
+def _breaks_after_projecting(failure: Failure) -> bool:
+    """Whether a module took its tokens rightly, and then breaks on one or many, at any size.
 
     Its tables, such as a rotation's, are then no reason to decline it.
     """
     prober, convention = failure.prober, failure.convention
-    if not (failure.target.is_module and failure.tried.crash) or failure.tried.refused:
+    if not (failure.target.is_module and _breaks(failure.tried)):
         return False
     required = (p for p in convention.supplies if p.required and p.site is Site.CALL)
     if any(convention.supplies[parameter] not in INPUTS for parameter in required):
         return False  # the judge's own table or position may be the cause
-    crashes = all(prober.attempt(convention, p).crash for p in (USUAL, random_problem(1, 512, 8)))
-    return crashes and Held(prober, convention).has_projections
+    breaks = all(_breaks(prober.attempt(convention, p)) for p in (USUAL, random_problem(1, 512, 8)))
+    return breaks and Held(prober, convention).has_projections
 
 
 def _has_own_numbers(failure: Failure, problem: Problem, other: Problem) -> bool:

@@ -144,9 +144,9 @@ class Prober:
         kinds = (probe.features for probe in PROBES)
         return next((some for some in kinds if self.gives(tried, problem.adding(*some))), None)
 
-    def built(self, convention: Convention) -> Any:
+    def built(self, convention: Convention, problem: Problem = ORDINARY) -> Any:
         """An instance, to look at. None if it cannot be built."""
-        problem = self.fitted(convention, ORDINARY)
+        problem = self.fitted(convention, problem)
         with convention.setting(self.target.scope, problem):
             arguments = convention.arguments(problem)
             try:

@@ -6,6 +6,7 @@ import re
 import sys
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec, module_from_spec
+from pathlib import Path
 
 from .text import Source
 
@@ -18,8 +19,13 @@ def reach_own_package(source: Source) -> None:
         return
     imported = re.findall(r"(?m)^\s*(?:from|import)\s+(\w+)\.", source.text)
     for folder in source.path.parents:
-        if folder.name in imported and not getattr(find_spec(folder.name), "origin", None):
+        if folder.name not in imported:
+            continue
+        origin = getattr(find_spec(folder.name), "origin", None)
+        if not origin:
             sys.path.append(str(folder.parent))
+        elif Path(origin).parent == folder:  # model/model.py must not hide the package
+            sys.path.insert(sys.path.index(str(source.path.parent)), str(folder.parent))
 
 
 def package_around(source: Source) -> str | None:

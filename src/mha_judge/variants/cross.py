@@ -55,6 +55,10 @@ class CrossAttention(Variant):
             reason = Message("the layer's settings turn this input off")
             callee.cannot_test(callee.traits.optional_keys[0], reason)
             return None
+        has_inputs = callee.traits.token_inputs > 1 and not callee.traits.is_projected
+        if has_inputs and callee.has_positions:
+            reason = Message("keys from another sequence have no settled positions")
+            callee.cannot_test(self.name, reason)
         if not has_separate_keys(callee) or refuses_other_keys(callee):
             return None
         features: list[Feature] = list(self.features[: callee.traits.token_inputs - 1])

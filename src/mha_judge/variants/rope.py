@@ -142,6 +142,7 @@ class Table(Supplier):
     share: float
     required: bool
     is_cut: bool = True  # to the rows of one call; or else the code does that itself
+    turns: bool = True  # or else every angle is 0
 
     @property
     def is_object(self) -> bool:
@@ -158,7 +159,7 @@ class Table(Supplier):
             return Built(self.kind)
         rates = self.rope.rates(problem.d_k)
         positions = problem.positions if self.is_cut else np.arange(problem.T)
-        angles = np.outer(positions, rates)
+        angles = np.outer(positions, rates) * self.turns
         if self.columns != "pair":
             angles = np.tile(angles, 2) if self.columns == "halves" else angles.repeat(2, axis=1)
         sizes = {"1": 1, "T": len(angles), "w": angles.shape[1]}
@@ -184,10 +185,14 @@ def _stacked(angles: Array) -> Array:
     return np.stack(_cos_and_sin(angles), axis=-1)
 
 
+def _side_by_side(angles: Array) -> Array:
+    return np.concatenate(_cos_and_sin(angles), axis=-1)
+
+
 def tables(
     parameter: Parameter, declared: Declared, required: bool, shares: Sequence[float] = SHARES
 ) -> list[Table]:
-    kinds: list[Any] = [_cos_and_sin, _complex, _angles, _stacked]
+    kinds: list[Any] = [_cos_and_sin, _complex, _angles, _stacked, _side_by_side]
     if parameter.is_named(PART_NAME):
         kinds = [np.cos if "cos" in parameter.name.lower() else np.sin]
     elif parameter.is_named(".*(?:cis|complex).*"):
@@ -198,7 +203,7 @@ def tables(
     arrays = [
         Table(kind, columns, axes, share, required)
         for share, axes, columns, kind in forms
-        if columns == "pair" or kind not in (_complex, _stacked)
+        if columns == "pair" or kind not in (_complex, _stacked, _side_by_side)
     ]
     return [*objects, *arrays] if parameter.site is Site.CALL else [*objects]
 
@@ -312,6 +317,11 @@ def _with_tables(callee: Callee, parameters: list[Parameter], required: bool) ->
         for parameter in parameters:
             callee.cannot_test(parameter.name, Message("it took no table that the judge knows"))
         return None
+    if required and not any(parameter.is_named(SETTLED_TABLE) for parameter in parameters):
+        running = [(given, t) for given, t in running if t.is_object or _reads(callee, given)]
+        if not running:
+            reason = Message("the judge cannot tell what to pass as {names}")
+            raise callee.declined(reason.filled(names=Joined(p.name for p in parameters)))
     for suppliers, table in running[:MOST_MEASURED]:
         callee.adopt(suppliers)
         measured = _measured(callee, (table.rope,))
@@ -320,6 +330,21 @@ def _with_tables(callee: Callee, parameters: list[Parameter], required: bool) ->
     suppliers, table = running[0]
     callee.adopt(suppliers)
     return _measured(callee, (table.rope,)) or table.rope
+
+
+def _reads(callee: Callee, tables: Suppliers) -> bool:
+    """Whether it takes tables of this layout for what they are, whatever else it gets wrong.
+
+    With every angle 0, a score is a plain product, so the order of a head's columns cannot count.
+    """
+    still = {p: replace(t, turns=False) for p, t in tables.items() if isinstance(t, Table)}
+    p = callee.fitted(callee.probe.adding(EVEN))
+    order = np.roll(np.arange(p.d_model).reshape(p.h, p.d_k), 1, axis=1).ravel()
+    rolled = p.but(**{name: getattr(p, name)[..., order] for name in ("W_Q", "b_Q", "W_K", "b_K")})
+    plain, reordered, doubled = (
+        callee.attempt(problem, still) for problem in (p, rolled, p.but(W_Q=2 * p.W_Q))
+    )
+    return plain.differs_from(doubled) and not plain.differs_from(reordered)
 
 
 def _pairing(callee: Callee, attempt: Attempt, rope: Rope) -> Rope | None:

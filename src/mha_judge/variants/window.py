@@ -127,6 +127,8 @@ def _uniform(callee: Callee, T: int) -> Problem:
 
 
 def _built_in(callee: Callee) -> Coverage | None:
+    if callee.attempt(callee.probe).output is None:  # a wrong shape may be huge on many tokens
+        return None
     T = callee.limit(LONGEST_MEASURED)  # a wider window would go unseen, and then seem wrong
     output = callee.attempt(_uniform(callee, T)).output
     if output is None or not np.isfinite(output).all():

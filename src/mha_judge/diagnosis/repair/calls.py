@@ -87,7 +87,7 @@ def _missing_argument(editor: Editor, call: Call) -> Rewrites:
 def _positions_after_a_cache(editor: Editor, call: Call) -> Rewrites:
     if call.name == "arange" and len(call.node.args) == 1:
         count, *rest = call.arguments
-        yield from ((1.5, call.given(start, f"{start} + {count}", *rest)) for start in editor.ints)
+        yield from ((1.0, call.given(start, f"{start} + {count}", *rest)) for start in editor.ints)
 
 
 def _repeated_in_place(editor: Editor, call: Call) -> Rewrites:

@@ -101,6 +101,7 @@ class Search:
             Test(others.ordinary, tolerance),
         )
         self._tests = [self._control, self._ordinary, *(Test(p, tolerance) for p in others.unusual)]
+        self._is_broken = bool(trace.run.crash) or trace.has_unmeasured_rotation
         self._has_unset_weights = rerunner.loaded.binding.has_unset_weights
 
     def best(self) -> Repair | None:
@@ -118,7 +119,7 @@ class Search:
         found = self._against_rivals(found, edits)
         edit, mends_problem = found.edit.tidied(self.code), found.score.passed > 0
         # Code that crashed may not have shown all that it has built in, such as a causal mask.
-        first_runs = bool(self.trace.run.crash) and found.score.runs and not mends_problem
+        first_runs = self._is_broken and found.score.runs and not mends_problem
         changes_form = self._has_unset_weights or first_runs
         return Repair(edit, mends_problem, changes_form, self._rivals.get(found.edit))
 
@@ -132,7 +133,7 @@ class Search:
     def _first_good(self, edits: list[Edit]) -> Scored | None:
         """The best edit of those up to the first that helps, and a little past it."""
         found: Scored | None = None
-        to_beat = Score(0, 0.0, runs=not self.trace.run.crash)
+        to_beat = Score(0, 0.0, runs=not self._is_broken)
         reserve = 0 if self._has_one_fault else self.calls_left / 3  # for a second mistake
         stop_at = 0.0  # the search ends when no more calls than this are left
         waiting = [(edit.cost, place) for place, edit in enumerate(edits)]  # sorted, so a heap
@@ -185,7 +186,8 @@ class Search:
             passed = self._passed(edit.applied(self.code))
             return Score(passed, 0.0, runs=passed > 0)
         if self.trace.has_unmeasured_rotation:  # undoing a right rotation would count as progress
-            return Score(0, 0.0, runs=run.outcome.output is not None)
+            gives_numbers = run.outcome.output is not None and not run.outcome.broke_down
+            return Score(0, 0.0, runs=gives_numbers)
         brings_a_crash = run.crash and not self.trace.run.crash
         share = BY_A_CRASH if brings_a_crash else self._share_of_gain(edit)
         gain = round(share * (progress - self._meter.start), 2)

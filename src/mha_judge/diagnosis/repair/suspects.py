@@ -42,8 +42,16 @@ class Suspects:
                 distance += LATER
             if statement in steps_back and self._holds_no_data(statement):
                 distance = min(distance, 1)  # its fault shows only where it is used
+            if self._is_built_rightly(statement):
+                distance += LATER
             found[statement] = distance + abs(place - here) / len(self.ran) / 2
         return found
+
+    def _is_built_rightly(self, statement: ast.stmt) -> bool:
+        """Whether it is a constructor's, where one whole call is right and only steps are wrong."""
+        trace, function = self.trace, self.code.function(statement)
+        fails_in_steps = trace.problem.calls() and trace.usual and not trace.run.crash
+        return bool(fails_in_steps) and getattr(function, "name", "") == "__init__"
 
     def callers(self, node: ast.AST) -> list[ast.stmt]:
         """The statements that call the function around this node."""

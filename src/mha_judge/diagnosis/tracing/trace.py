@@ -42,10 +42,10 @@ class Trace(Flow):
 
     @property
     def has_unmeasured_rotation(self) -> bool:
-        """Whether a crash kept its rotation from being measured, so right scores are unknown."""
+        """Whether a crash or NaN kept its rotation from being measured, so scores are unknown."""
         is_declared = self.problem.has(Even) and not self.problem.has(Rope)
-        always_crashes = bool(self.run.crash and not self.usual)
-        return is_declared and always_crashes and SCORES not in self.reached
+        always_breaks = bool(self.run.crash or self.run.outcome.broke_down) and not self.usual
+        return is_declared and always_breaks and SCORES not in self.reached
 
     def is_usual(self, step: Step) -> bool:
         return self.code.line_of(step.node) in self.usual
