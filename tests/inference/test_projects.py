@@ -129,3 +129,8 @@ def test_the_layer_that_ignores_the_number_of_key_heads_is_named(sizes):
 def test_other_keys_are_listed_as_untested_where_positions_count():
     judged = Judged(text(DECODER, "x, past_kv=None) => x, context=None, past_kv=None)"))
     assert judged.verdict == "AC" and "cross" in judged.untested
+
+
+def test_a_decoder_that_crashes_on_any_number_of_tokens_gets_its_verdict():
+    changes = "class Attention => class DecoderAttention", "rotate => rope", "keys.mT => keys"
+    assert Judged(text(DECODER, *changes)).verdict == "RE"

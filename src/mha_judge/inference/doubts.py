@@ -254,7 +254,8 @@ def _takes_one_token(failure: Failure) -> Doubt | None:
     is_one_step = any(re.search(ONE_STEP, name) for name in (target.name, first))
     if not target.declared.mentions("cache|past"):
         return None
-    if (is_one_step and failure.tried.output is None) or _takes_rows_for_a_batch(failure):
+    may_be_one = is_one_step and failure.tried.output is None
+    if (may_be_one and not _breaks_after_projecting(failure)) or _takes_rows_for_a_batch(failure):
         return Doubt(Message("it seems to take one token at a time"))
     return None
 
