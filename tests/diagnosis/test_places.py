@@ -164,3 +164,31 @@ def test_nan_does_not_keep_a_layer_with_a_rotation_from_its_verdict():
     changes = "triu(past + 1) => triu(past)", "rotate => rope"
     report = check(written("right", "llama", *changes)[0], **FEW)
     assert report.verdict == "WA" and report.diagnosis[0].line in (45, None)
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize(
+    ("name", "changes", "line"),
+    [
+        (
+            "gpt",
+            [
+                "self.seen[:T, :T] == 0 => future",
+                "x.size() => x.size()\n        future = torch.ones(T, T).tril(-1).bool()",
+            ],
+            19,
+        ),
+        (
+            "llama",
+            [
+                "        if past_kv is not None: => "
+                "        new_k, new_v = k, v\n        if past_kv is not None:",
+                "present = (k, v) => present = (new_k, new_v)",
+            ],
+            42,
+        ),
+    ],
+)
+def test_a_mistake_of_two_tokens_is_placed_on_its_line(name, changes, line):
+    [hint] = check(written("right", name, *changes)[0], causal=True, **FEW).diagnosis
+    assert hint.line == line

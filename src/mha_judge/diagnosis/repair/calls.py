@@ -127,6 +127,16 @@ def _other_diagonal(editor: Editor, call: Call) -> Rewrites:
             yield 1.3, editor.replaced(call.node, (values[-1], shift))
 
 
+def _mirrored_triangle(editor: Editor, call: Call) -> Rewrites:
+    """`triu(M, 1)` for `tril(M, -1)`."""
+    other = {"triu": "tril", "tril": "triu"}.get(call.name)
+    values = [*call.node.args, *(given.value for given in call.node.keywords)]
+    diagonal = {"1": "-1", "-1": "1"}.get(editor.text(values[-1])) if values else None
+    if other and diagonal:
+        function = editor.text(call.node.func).removesuffix(call.name) + other
+        yield 1, editor.replaced(call.node, (call.node.func, function), (values[-1], diagonal))
+
+
 def _columns_of_a_head(editor: Editor, call: Call) -> Rewrites:
     if call.name == "slice":
         for i, width in permutations(editor.ints, 2):
@@ -170,6 +180,7 @@ REWRITES: list[Callable[[Editor, Call], Rewrites]] = [
     _repeated_in_place,
     _repeated_in_turn,
     _other_diagonal,
+    _mirrored_triangle,
     _columns_of_a_head,
     _bias_in_every_term,
     _other_axes,

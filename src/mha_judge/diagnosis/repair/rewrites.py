@@ -249,6 +249,22 @@ def _items(editor: Editor, node: ast.Tuple | ast.List) -> Rewrites:
         yield 1.2, editor.swapped(node, *pair)
     if len(node.elts) == 2:
         yield 3, editor.text(node.elts[0])
+        yield from _other_keys_and_values(editor, node)
+
+
+def _other_keys_and_values(editor: Editor, pair: ast.Tuple | ast.List) -> Rewrites:
+    """`(all_k, all_v)` for `(k, v)`. A cache that is handed on is wrong in both or in neither."""
+
+    def are_keys_and_values(first: str, second: str) -> bool:
+        return "k" in first.lower() and "v" in second.lower()
+
+    own = tuple(map(variable, pair.elts))
+    if is_target(pair) or not are_keys_and_values(*own):
+        return
+    arrays = [name for name in editor.numbers if editor.scope[name].shape and name not in own]
+    for keys, values in combinations(arrays, 2):
+        if are_keys_and_values(keys, values) and editor.scope[keys] == editor.scope[values]:
+            yield 0.5, editor.replaced(pair, *zip(pair.elts, (keys, values)))
 
 
 def _subscript(editor: Editor, node: ast.Subscript) -> Rewrites:
