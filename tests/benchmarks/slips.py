@@ -26,7 +26,7 @@ from mha_judge.run.outcome import Limits, Submission
 from mha_judge.run.verdicts import judge as judged
 
 QUICK_CASES = load_cases(kit.CASES, ["odd_sizes", "exp_overflows"])
-FILES = Path(__file__).resolve().parents[1] / "submissions"
+FILES = Path(__file__).resolve().parent
 JUDGE = [sys.executable, FILES.parents[1] / "judge.py"]
 SMALL = [f"--group={group}" for group in ("sample", "edge", "numeric", "random")]
 TURN = "transpose|swapaxes|permute|moveaxis"
@@ -170,7 +170,7 @@ def is_wrong(lines):
 
 
 parser = ArgumentParser(description=__doc__)
-parser.add_argument("files", nargs="*", type=Path, help="right files (default: styles/ and right/)")
+parser.add_argument("files", nargs="*", type=Path, help="right files (default: right/)")
 parser.add_argument("--per-file", type=int, default=10, metavar="N", help="slips drawn (10)")
 parser.add_argument("--several", action="store_true", help="N attempts, each with 3 to 5 slips")
 parser.add_argument("--seed", type=int, default=0)
@@ -179,7 +179,7 @@ parser.add_argument("--keep", type=Path, metavar="DIR", help="write the slips he
 parser.add_argument("--whole", nargs="?", const=FILES / "wrong", type=Path, help="a marked DIR")
 args, tally, left_out, ratios = parser.parse_args(), Counter(), Counter(), []
 attempt = Path((scratch := TemporaryDirectory()).name, "attempt.py")
-right = args.files or [*sorted(FILES.glob("styles/*.py")), *sorted(FILES.glob("right/*.py"))]
+right = args.files or sorted(FILES.glob("right/*.py"))
 for path in sorted(args.whole.glob("*.py")) if args.whole else right:
     lines = (source := path.read_text("utf-8")).split("\n")
     if args.whole:

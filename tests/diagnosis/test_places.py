@@ -181,11 +181,11 @@ def test_nan_does_not_keep_a_layer_with_a_rotation_from_its_verdict():
         (
             "llama",
             [
-                "        if past_kv is not None: => "
-                "        new_k, new_v = k, v\n        if past_kv is not None:",
+                "k = rotate => k = new_k = rotate",
+                "v = self.v_proj => v = new_v = self.v_proj",
                 "present = (k, v) => present = (new_k, new_v)",
             ],
-            42,
+            41,
         ),
     ],
 )
