@@ -134,3 +134,23 @@ def test_other_keys_are_listed_as_untested_where_positions_count():
 def test_a_decoder_that_crashes_on_any_number_of_tokens_gets_its_verdict():
     changes = "class Attention => class DecoderAttention", "rotate => rope", "keys.mT => keys"
     assert Judged(text(DECODER, *changes)).verdict == "RE"
+
+
+@pytest.mark.parametrize("extra", [[], [NORMED]])
+def test_a_buffer_that_is_named_as_a_flag_is_no_setting(extra):
+    buffer = "super().__init__() => super().__init__(); self.register_buffer('causal_mask', None)"
+    judged = Judged(text(DECODER, configured(), buffer, *extra))
+    assert judged.verdict == "AC" and "causal" in judged.tested
+
+
+@pytest.mark.parametrize(("reach", "verdict"), [("self.window", "AC"), ("99", "WA")])
+def test_a_window_may_have_a_switch_of_its_own(reach, verdict):
+    changes = [
+        "n_kv_heads): => n_kv_heads, window=None, use_sliding_window=False):",
+        "super().__init__() => super().__init__(); self.window = use_sliding_window and window",
+        "        weights = => "
+        f"        if self.window: future |= torch.ones_like(future).tril(seen - {reach})"
+        "\n        weights =",
+    ]
+    judged = Judged(text(DECODER, *changes))
+    assert judged.verdict == verdict and "use_sliding_window" not in judged.untested

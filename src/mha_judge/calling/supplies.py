@@ -71,7 +71,7 @@ def suggested(parameter: Parameter, declared: Declared) -> Choices:
 
 
 def _constant_for(parameter: Parameter) -> Fixed | None:
-    if parameter.is_named("device"):
+    if parameter.is_named("(?:torch)?device"):
         return Fixed("cpu")
     if parameter.required and parameter.is_named(".*dtype"):
         return Fixed(float)

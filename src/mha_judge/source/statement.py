@@ -115,8 +115,13 @@ class Statement:
     @property
     def keys(self) -> Iterator[str]:
         """The attributes that it reads of others than itself, and the words that it may look up."""
-        methods = {node.func for node in self.nodes if isinstance(node, ast.Call)}
+        calls = [node for node in self.nodes if isinstance(node, ast.Call)]
+        methods = {call.func for call in calls}
+        own_calls = (call for call in calls if ast.unparse(call.func).startswith("self.register_"))
+        registered = {name for call in own_calls for name in call.args[:1]}
         for node in self.nodes:
+            if node in registered:  # it names an attribute of its own
+                continue
             is_own = getattr(getattr(node, "value", None), "id", "") == "self"
             if isinstance(node, ast.Attribute) and not (is_own or node in methods):
                 yield node.attr

@@ -22,6 +22,7 @@ from .parameters import (
 from .variant import Callee, Coverage, Variant
 
 NAME = "(?:sliding|local|att(?:n|ention))?(?:window|win)(?:size|len|length|width)?"
+SWITCH_NAME = "(?:use|is|with|enable)?(?:sliding|local|window)+(?:att(?:n|ention))?"
 OTHER_PATTERNS = "(?i)sink|global|dilat|stride|chunk|longformer"
 LONGEST_MEASURED = 300  # tokens, in the search for a window that is built in
 
@@ -58,6 +59,11 @@ class Size(Supplier):
         return OMITTED if self.is_optional else self.size + 2 * max(problem.T, problem.key_count)
 
 
+class Switch(Supplier):
+    def value(self, problem: Problem) -> bool:
+        return problem.has(Window)
+
+
 class SlidingWindow(Variant):
     name = "window"
     features = (WINDOW,)
@@ -68,6 +74,9 @@ class SlidingWindow(Variant):
     comes_first = True
 
     def suppliers(self, parameter: Parameter, declared: Declared) -> list[Supplier]:
+        has_size = any(other.is_named(NAME) and not other.is_flag for other in declared.parameters)
+        if parameter.is_flag and parameter.is_named(SWITCH_NAME) and has_size:
+            return [Switch()]
         sizes = (3, 4) if parameter.is_named(NAME) else ()  # some code wants it odd, some even
         return [Size(size, parameter.default is None) for size in sizes]
 
@@ -102,7 +111,7 @@ def _given(callee: Callee) -> Coverage | None:
             return None
         window = windows[0]
     detail = Message("{name} = {w} shows {seen}", name=parameter.name, w=w, seen=window.words)
-    return Coverage([window], detail, [p.name for p in sizes])
+    return Coverage([window], detail, [p.name for p in (*sizes, *callee.suppliers(Switch))])
 
 
 def _meanings(w: int, is_causal: bool) -> list[Window]:

@@ -21,6 +21,7 @@ from ...arrays.adapting import adapting
 from ...attention.problem import Array
 from ...calling.loading import Loaded
 from ...overlay import traced
+from ...recording.code import stored_names
 from ...recording.instrument import hooks
 from ...recording.recorder import MOST_NUMBERS, MOST_STEPS, MOST_TURNS, Recorder, TooLong
 from ..tracing.trace import Trace
@@ -58,7 +59,8 @@ class Preview:
         return self._outlooks[edit]
 
     def _outlook(self, statement: ast.stmt, text: str, edit: Edit) -> Outlook:
-        for recorded in self._passing:
+        passing = [] if self._may_only_change_a_cache(statement, edit) else self._passing
+        for recorded in passing:
             old, new = next(self._pairs(recorded, statement, text), UNKNOWN)
             if _is_comparable(old) and (new is CRASHES or _differ(old, new)):
                 return Outlook.HOPELESS  # it would break what is right
@@ -72,6 +74,14 @@ class Preview:
         if self._sees_all_of(edit) and all(_are_equal(*p) for p in chain([(old, new)], pairs)):
             return Outlook.HOPELESS
         return Outlook.POOR if self._knows_all and self._stays_wrong(old, new) else Outlook.OPEN
+
+    def _may_only_change_a_cache(self, statement: ast.stmt, edit: Edit) -> bool:
+        """Whether it edits what a call hands on or keeps, which a single call never reads."""
+        nodes = edit.node, self._code.parents[edit.node]
+        is_in_a_tuple = any(isinstance(node, ast.Tuple) for node in nodes)
+        is_in_call = getattr(self._code.function(statement), "name", "") != "__init__"
+        is_kept = is_in_call and any("." in name for name in stored_names(statement))
+        return bool(self._trace.problem.calls()) and (is_in_a_tuple or is_kept)
 
     def _sees_all_of(self, edit: Edit) -> bool:
         """Whether the edit can act only through the values that were recorded."""
