@@ -4,7 +4,8 @@ import signal
 import pytest
 from hypothesis import settings
 
-os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # tests run side by side
+for library in ("OPENBLAS", "OMP"):  # tests run side by side, and idle threads spin
+    os.environ.setdefault(f"{library}_NUM_THREADS", "1")
 os.environ.pop("MHA_JUDGE_LANG", None)
 # A shell's background job ignores Ctrl-C, and the judges that tests start would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)

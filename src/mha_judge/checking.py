@@ -233,14 +233,7 @@ def report_on(
     turn = _ONE_LIVE_RUN if submission.is_live else nullcontext()
     with JudgeError.blaming(), turn, open_runner(submission, options.limits, worker) as runner:
         cases = _cases(runner, options, stored or options.stored_cases())
-        judging: Iterable[Result] = judge(runner, cases, options.tolerance)
-        if options.progress:
-            judging = terminal.progress(judging, len(cases), Message("cases"))
-        results = []
-        for result in judging:
-            results.append(result)
-            if options.fail_fast and result.verdict is not Verdict.AC:
-                break
+        results = _results(runner, options, cases)
         form, findings = runner.load().form, list[Finding]()
         checked = _checked(runner, options, results, submission.task)
         of_checks = [result for _, _, result in checked if result]
@@ -261,6 +254,18 @@ def report_on(
             options = replace(options, case=[failure.case.name], group=[])
         rerun = options.command(submission.target)
     return Report.of(replace(judgement, findings=findings), rerun, options.verbose)
+
+
+def _results(runner: BaseRunner, options: Options, cases: Sequence[Case]) -> list[Result]:
+    judging: Iterable[Result] = judge(runner, cases, options.tolerance)
+    if options.progress:
+        judging = terminal.progress(judging, len(cases), Message("cases"))
+    results = []
+    for result in judging:
+        results.append(result)
+        if options.fail_fast and result.verdict is not Verdict.AC:
+            break
+    return results
 
 
 def _cases(runner: BaseRunner, options: Options, stored: Sequence[Case]) -> list[Case]:

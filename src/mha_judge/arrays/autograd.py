@@ -78,20 +78,21 @@ class Watch:
         self.has_reached_backward |= name == "grad" and line is None
         if line is None:
             return function(*args, **keywords)
-        has_graph = TORCH.owns(first) and first.requires_grad
         if name in EXITS and first.is_floating_point():
             _note(self.exits, line)
-        if has_graph and not sys.modules["torch"].is_grad_enabled():
+        if not (TORCH.owns(first) and first.requires_grad):
+            return function(*args, **keywords)
+        if not sys.modules["torch"].is_grad_enabled():
             self.turns_gradients_off = True
-        if has_graph and name in COPIES and line in self._rejoined:
+        if name in COPIES and line in self._rejoined:
             result = None if name == "detach_" else function(*args, **keywords)
             return first.clone() if result is None or TORCH.owns(result) else result
-        if has_graph and _is_in_place(name, keywords):
+        if _is_in_place(name, keywords):
             _note(self.overwrites, line)
             if line in self._copied:
                 return function(first.clone(), *args[1:], **keywords)
         result = function(*args, **keywords)
-        if has_graph and name in COPIES and TORCH.owns(result) and not result.requires_grad:
+        if name in COPIES and TORCH.owns(result) and not result.requires_grad:
             _note(self.cuts, line)
         return result
 

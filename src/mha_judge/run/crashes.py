@@ -63,20 +63,26 @@ def outcome_of(verdict: Verdict, error: BaseException, source: Source) -> Outcom
         if source.places:
             where.append(Message("  {place}", place=source.place(error.lineno).text))
             quoted = quoted[1:]
-    if quoted[1:] and "^" in quoted[-1]:
-        quoted[-1] = "".join(map(_under, quoted[-2].ljust(len(quoted[-1])), quoted[-1]))
     brief = lines(error_text[:1000].rstrip(), advice(error))
     missing = (error.name or "") if isinstance(error, ModuleNotFoundError) else ""
     place: Place | None = source.place(numbers[-1]) if numbers and numbers[-1] else None
     return Outcome(
         verdict,
-        lines(*where, "".join(quoted)[:1000].rstrip(), brief),
+        lines(*where, _aligned(quoted)[:1000].rstrip(), brief),
         exception=type(error).__name__,
         place=place,
         brief=brief,
         missing_module=missing,
         declined=(bool(missing) or TORCH.lacks_device(error)) and verdict is Verdict.CE,
     )
+
+
+def _aligned(quoted: list[str]) -> str:
+    """The lines that a syntax error quotes, with its marks under the right letters."""
+    if len(quoted) < 2 or "^" not in quoted[-1]:
+        return "".join(quoted)
+    *code, marks = quoted
+    return "".join([*code, *map(_under, code[-1].ljust(len(marks)), marks)])
 
 
 def _under(letter: str, mark: str) -> str:

@@ -169,6 +169,9 @@ class Table(Supplier):
         return [self, replace(self, is_cut=False)]
 
 
+Ways = list[tuple[Suppliers, Table]]  # to give the tables: all the suppliers, and the first of them
+
+
 def _angles(angles: Array) -> Array:
     return angles
 
@@ -302,7 +305,7 @@ def _is_declared_on(callee: Callee) -> bool:
 
 def _with_tables(callee: Callee, parameters: list[Parameter], required: bool) -> Rope | None:
     """The rotation, with the way of giving it adopted: a right way, or else the likeliest."""
-    running: list[tuple[Suppliers, Table]] = []
+    running: Ways = []
     for chosen in zip(*(tables(p, callee.declared, required) for p in parameters)):
         suppliers: Suppliers = dict(zip(parameters, chosen))
         table = chosen[0]
@@ -322,6 +325,11 @@ def _with_tables(callee: Callee, parameters: list[Parameter], required: bool) ->
         if not running:
             reason = Message("the judge cannot tell what to pass as {names}")
             raise callee.declined(reason.filled(names=Joined(p.name for p in parameters)))
+    return _likeliest(callee, running)
+
+
+def _likeliest(callee: Callee, running: Ways) -> Rope:
+    """The rotation in the first way that shows one, which it adopts. No way makes it right."""
     for suppliers, table in running[:MOST_MEASURED]:
         callee.adopt(suppliers)
         measured = _measured(callee, (table.rope,))
