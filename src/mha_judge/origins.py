@@ -8,7 +8,9 @@ import sys
 from types import FrameType
 from typing import NamedTuple
 
-LIBRARIES = (*site.getsitepackages(), site.getusersitepackages())
+# On Windows, `site` also names Python's whole folder, which holds the standard library.
+_SITES = (*site.getsitepackages(), site.getusersitepackages())
+LIBRARIES = tuple(folder for folder in _SITES if folder.endswith("-packages"))
 NOT_THE_USERS = (*LIBRARIES, os.path.dirname(os.__file__), "<frozen", os.path.dirname(__file__))
 CALLERS = os.path.join(os.path.dirname(__file__), "calling")  # beyond it lies a caller of check()
 

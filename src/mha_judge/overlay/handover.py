@@ -31,6 +31,8 @@ def divert_paths(frame: FrameType, event: str, argument: object) -> None:
         for name, value in list(arguments.items()):
             if name == "kwargs" and type(value) is dict:  # as a decorator passes them on
                 value.update({key: _swapped(shadow, item) for key, item in value.items()})
+            elif name == "self":  # a library's own kind of path may be only half built
+                continue
             elif (swapped := _swapped(shadow, value)) is not value:
                 arguments[name] = swapped
 
