@@ -54,9 +54,10 @@ class PyTorch(Library):
         array = np.array(array, dtype=dtype, order="C")
         # As bytes, since PyTorch before 2.3 cannot exchange arrays with NumPy 2.
         kind = getattr(self._torch, array.dtype.name)
-        tensor = self._torch.empty(array.shape, dtype=kind)
         if array.size:
             tensor = self._torch.frombuffer(array.ravel(), dtype=kind).reshape(array.shape)
+        else:
+            tensor = self._torch.empty(array.shape, dtype=kind)
         return tensor.to(
             self._torch.get_default_dtype() if array.dtype == float else kind, copy=True
         )

@@ -23,7 +23,9 @@ _is_needed = False
 def divert_paths(frame: FrameType, event: str, argument: object) -> None:
     """The trace function, which runs as each Python function begins."""
     caller = frame.f_back
-    if not (caller and is_librarys(frame)) or is_librarys(caller):
+    if not caller or caller.f_globals is frame.f_globals:  # most calls stay within one module
+        return
+    if is_librarys(caller) or not is_librarys(frame):
         return
     shadow = in_force()
     if shadow and is_users(caller) and frame.f_code.co_name != "<module>":

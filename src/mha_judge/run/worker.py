@@ -138,7 +138,8 @@ class Phases:
         start, before = perf_counter(), own_peak_mib() or 0.0
         sys.dont_write_bytecode = self._uncached
         try:
-            return self._find_and_load(module, *rest)
+            with _never_collected():
+                return self._find_and_load(module, *rest)
         finally:
             sys.dont_write_bytecode = True
             if module == "torch" and module in sys.modules:  # a file may use it as soon as now
@@ -150,6 +151,19 @@ class Phases:
     def _is_library(self, module: str) -> bool:
         installed = [folder for folder in sys.path if folder not in self.own_folders]
         return PathFinder.find_spec(module.partition(".")[0], installed) is not None
+
+
+@contextmanager
+def _never_collected() -> Iterator[None]:
+    """What a library makes as it loads stays for good. To walk it again and again is slow."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        if was_on:
+            gc.enable()
 
 
 class Worker:
@@ -264,4 +278,3 @@ def _serve(worker: Worker, requests: SimpleQueue[Request | Preload]) -> None:
             # If it fails, the submission's own import will show why.
             with suppress(Exception), overlay.untraced():
                 import_module(module)
-        gc.freeze()  # or a collection would walk all of PyTorch while the user waits
