@@ -192,3 +192,10 @@ def test_nan_does_not_keep_a_layer_with_a_rotation_from_its_verdict():
 def test_a_mistake_of_two_tokens_is_placed_on_its_line(name, changes, line):
     [hint] = check(written("right", name, *changes)[0], causal=True, **FEW).diagnosis
     assert hint.line == line
+
+
+@pytest.mark.parametrize("name", ["helpers_mask_multiplied", "cached_triangle_without_an_offset"])
+def test_a_report_with_a_grid_fits_a_terminal(name):
+    path, _ = written("wrong", name)
+    report = run_here(path, "--group=sample", "--group=form").stdout
+    assert "Seen | expected" in report and len(report.splitlines()) <= 24

@@ -194,11 +194,18 @@ def test_a_broken_law_is_a_wrong_answer(changes, causal, law):
 
 
 @pytest.mark.slow
+def test_where_it_sees_the_right_keys_the_report_names_the_first_wrong_call():
+    source = example("cache", ", (K, V) => , (K, K)")
+    report = check(write("attempt.py", source), causal=True, group=["sample", "form"])
+    assert "the rows first differ in call 2, at token 3" in report.diagnosis[0].message
+
+
+@pytest.mark.slow
 def test_the_report_says_which_feature_is_wrong_where_and_what_a_token_saw():
     source = example("cache", WRONG[1][1])
     report = check(write("attempt.py", source), causal=True, group=["sample", "form"])
     assert "Wrong: cache." in report and "#..... | ####.." in report
-    assert "the rows first differ in call 2, at token 3" in report.diagnosis[0].message
+    assert "Token 3 saw the keys [0]" in report.diagnosis[0].message
     assert "a triangle that starts at the first key" in report.diagnosis[0].message
     assert "np.tri(" in source.split("\n")[report.diagnosis[0].line - 1]
 

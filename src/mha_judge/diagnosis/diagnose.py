@@ -139,10 +139,15 @@ class _Diagnosis:
         """Trials to hold mistakes against. It also remarks on what the failures have in common."""
         experiments = self.experiments
         tried = known.trials_for(experiments, failure.problem)
+        plainest = self._plainest_failure()
+        if grid := visibility.drawn(experiments, plainest):  # it says all that the others would
+            self.remarks.append(grid)
+            return tried
         if experiments.passes(ORDINARY):
             trait = patterns.common_trait(experiments, [*self.trials, *tried])
             self.remarks += [Message("It fails only {when}.", when=trait)] if trait else []
-        self.remarks += visibility.remarks(experiments, self._plainest_failure())
+        if call := visibility.first_wrong_call(plainest):
+            self.remarks.append(call)
         return tried
 
     def _find_cause_in_answers(self, failure: Trial, tried: list[Trial]) -> None:

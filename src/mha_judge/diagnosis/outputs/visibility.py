@@ -14,24 +14,24 @@ from ...run.verdicts import Trial
 from ..experiments import Experiments, finite_output
 
 T, WIDTH = 6, 8  # a grid that can be read, and a column for each token
+FEWEST_ROWS = 3  # they show a pattern, and the report still fits a terminal of 24 lines
 SEEN = 0.01  # a weight; one of six equal ones is 0.17
 
 
-def remarks(experiments: Experiments, failure: Trial) -> list[Text]:
-    """Sentences on a failure where some keys are hidden, or the tokens come in several calls."""
-    features = failure.problem.features
-    uniform = transparent(np.eye(T, WIDTH), h=1).adding(*features)
+def drawn(experiments: Experiments, failure: Trial) -> Text:
+    """A grid of the keys that each token saw. Empty unless they are the wrong ones."""
+    uniform = transparent(np.eye(T, WIDTH), h=1).adding(*failure.problem.features)
     if uniform.visible() is None or not uniform.is_self_attention:
-        return []
-    sentences = [_first_wrong_call(failure)]
-    if experiments.form.takes(uniform) and "W_Q" not in experiments.form.lacks:
-        trial = experiments.run(uniform)
-        if (seen := _seen(trial)) is not None:
-            sentences.append(_grid(seen, trial.problem))
-    return [sentence for sentence in sentences if sentence]
+        return ""
+    if not experiments.form.takes(uniform) or "W_Q" in experiments.form.lacks:
+        return ""
+    trial = experiments.run(uniform)
+    seen = _seen(trial)
+    return "" if seen is None else _grid(seen, trial.problem)
 
 
-def _first_wrong_call(failure: Trial) -> Text:
+def first_wrong_call(failure: Trial) -> Text:
+    """Empty unless the tokens come in several calls."""
     output, calls = failure.outcome.output, failure.problem.calls()
     if output is None or not calls:
         return ""
@@ -62,7 +62,8 @@ def _grid(seen: Array, problem: Problem) -> Text:
         "Seen | expected, with a row for each token and # for a key that it sees:"
     )
     rows = [" | ".join(map(_row, pair)) for pair in zip(seen, expected)]
-    return lines(heading.filled(token=token, saw=saw, should=should), *rows)
+    shown = rows[: max(token + 1, FEWEST_ROWS)]
+    return lines(heading.filled(token=token, saw=saw, should=should), *shown)
 
 
 def _row(visible: Array) -> str:
