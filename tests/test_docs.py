@@ -98,7 +98,7 @@ def test_the_grid_of_seen_keys_is_a_real_one():
     )
     source = (ROOT / "examples/cache.py").read_text("utf-8").replace("T, seen)", "T)")
     report = check(write("attempt.py", source), causal=True, group="form")
-    assert shown[1] in report.diagnosis[0].message
+    assert shown[1].rstrip() in report.diagnosis[0].message
 
 
 @pytest.mark.parametrize("page", PAGES, ids=stem)
