@@ -30,7 +30,7 @@ from ..inference.subject import Subject
 from ..inference.target import Target
 from ..source.names import Role
 from ..source.text import Declined
-from ..variants import causal, cross, groups, rope
+from ..variants import cache, causal, cross, groups, rope
 from ..variants.parameters import Parameter, Site, Supplier
 from . import positions, scale, soundness
 from .runs import MOVES, Runs, way_back
@@ -189,7 +189,7 @@ def _running(prober: Prober, signature: Signature) -> Iterator[Convention]:
         else:
             apart.append(tried.convention)
     # With a cache for the earlier tokens, its rows may be a batch of one token each.
-    has_cache = prober.target.declared.mentions("cache|past")
+    has_cache = prober.target.declared.mentions(cache.NAMES_IT)
     may_take_one_token = has_cache and all(convention.layout == SINGLE for convention in apart)
     if len(apart) == len(outputs) and not may_take_one_token:
         yield from apart[:1]

@@ -31,7 +31,7 @@ from ..source.entry import ADAPTER
 from ..source.live import closure_of
 from ..source.names import INPUTS, SIZES, Role, Weight
 from ..source.text import Declined
-from ..variants import VARIANTS
+from ..variants import VARIANTS, cache
 from ..variants.groups import KEY_HEADS
 from ..variants.parameters import Fixed, Parameter, Site, Supplier
 from .declining import Step, declined
@@ -252,7 +252,7 @@ def _takes_one_token(failure: Failure) -> Doubt | None:
     target = failure.target
     first = next(p.name for p in failure.convention.supplies if p.site is Site.CALL)
     is_one_step = any(re.search(ONE_STEP, name) for name in (target.name, first))
-    if not target.declared.mentions("cache|past"):
+    if not target.declared.mentions(cache.NAMES_IT):
         return None
     may_be_one = is_one_step and failure.tried.output is None
     if (may_be_one and not _breaks_after_projecting(failure)) or _takes_rows_for_a_batch(failure):

@@ -64,6 +64,9 @@ class Code:
     def function(self, node: ast.AST) -> ast.AST | None:
         return next((outer for outer in self.outwards(node) if isinstance(outer, FUNCTIONS)), None)
 
+    def is_in_constructor(self, node: ast.AST) -> bool:
+        return getattr(self.function(node), "name", "") == "__init__"
+
 
 def own_nodes(node: ast.AST) -> Iterator[ast.AST]:
     """A statement and its parts, without the statements in its body."""

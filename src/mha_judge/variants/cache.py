@@ -37,6 +37,7 @@ START_NAME = "start(?:pos|position|idx|index)?|(?:pos|position|seq)?offset|past(
 START_NAME += "|(?:cache|cur|current)(?:pos|len|idx|index)"
 POSITIONS_NAME = "(?:token|input|cache|q|k|kv|query|key)?pos(?:itions?)?(?:ids)?"
 PAST_NAME = "(?:layer)?past.*|.*cached?(?:kv|k|v|keys?|values?)?|prev(?:kv|k|v|keys?|values?)"
+NAMES_IT = "cache|past"
 MOST_CALLS = 4  # after the prompt; each costs a whole call of the submission
 MOST_PROTOCOLS = 96  # 8 kinds of cache, with the 12 ways to give it positions, tables and a mask
 Tried = list[tuple[Suppliers, Attempt]]

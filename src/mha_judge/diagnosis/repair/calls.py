@@ -28,6 +28,7 @@ class Call:
         self.receiver = None if is_modules else self.owner  # of a method
         self.operands = [self.receiver, *node.args] if self.receiver else node.args
         self.arguments = [editor.text(given) for given in (*node.args, *node.keywords)]
+        self.values = [*node.args, *(keyword.value for keyword in node.keywords)]
 
     def given(self, *arguments: str) -> str:
         """The call with these arguments."""
@@ -119,7 +120,7 @@ def _other_diagonal(editor: Editor, call: Call) -> Rewrites:
     yield from ((1, call.also_given(f"{keyword}={n}")) for n in (1, -1, *editor.ints))
     for total, new in permutations(editor.ints, 2):
         yield 1.3, call.also_given(f"{keyword}={total} - {new}")
-    if values := [*call.node.args, *(given.value for given in call.node.keywords)]:
+    if values := call.values:
         shifted = (f"{n} + {editor.text(values[-1])}" for n in editor.ints)  # by a cache's keys
         yield from ((1, editor.replaced(call.node, (values[-1], text))) for text in shifted)
         for total, new in permutations(editor.ints, 2):
@@ -130,7 +131,7 @@ def _other_diagonal(editor: Editor, call: Call) -> Rewrites:
 def _mirrored_triangle(editor: Editor, call: Call) -> Rewrites:
     """`triu(M, 1)` for `tril(M, -1)`."""
     other = {"triu": "tril", "tril": "triu"}.get(call.name)
-    values = [*call.node.args, *(given.value for given in call.node.keywords)]
+    values = call.values
     diagonal = {"1": "-1", "-1": "1"}.get(editor.text(values[-1])) if values else None
     if other and diagonal:
         function = editor.text(call.node.func).removesuffix(call.name) + other

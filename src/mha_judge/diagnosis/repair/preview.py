@@ -79,7 +79,7 @@ class Preview:
         """Whether it edits what a call hands on or keeps, which a single call never reads."""
         nodes = edit.node, self._code.parents[edit.node]
         is_in_a_tuple = any(isinstance(node, ast.Tuple) for node in nodes)
-        is_in_call = getattr(self._code.function(statement), "name", "") != "__init__"
+        is_in_call = not self._code.is_in_constructor(statement)
         is_kept = is_in_call and any("." in name for name in stored_names(statement))
         return bool(self._trace.problem.calls()) and (is_in_a_tuple or is_kept)
 

@@ -230,8 +230,7 @@ class Search:
             return not edit.removes  # it is judged once the edited text has been measured
         if not score.passed and score.gain <= 0:
             # Any edit may stop a crash. But an object's layers make no sense until it is built.
-            in_constructor = getattr(self.code.function(edit.node), "name", "") == "__init__"
-            return self._has_unset_weights and in_constructor
+            return self._has_unset_weights and self.code.is_in_constructor(edit.node)
         failure = self.trace.failure
         if edit.removes and failure and self.trace.run.crash and self.trace.given_table(failure):
             return False  # it would drop a mask or a rotation that only has the wrong size
@@ -251,10 +250,8 @@ class Search:
 
     def _whole_at_the_source(self, rest: list[Edit]) -> Scored | None:
         """An edit that passes, where a size or a table is made. One slip is likelier than two."""
-        givers, stop_at = (
-            self._candidates.suspects.givers_of_the_fault(),
-            self.calls_left - AT_SOURCE,
-        )
+        givers = self._candidates.suspects.givers_of_the_fault()
+        stop_at = self.calls_left - AT_SOURCE
         at_source = (edit for edit in rest if self.code.statement(edit.node) in givers)
         for edit in takewhile(lambda _: self.calls_left > stop_at, at_source):
             score = self._score(edit)

@@ -49,9 +49,9 @@ class Suspects:
 
     def _is_built_rightly(self, statement: ast.stmt) -> bool:
         """Whether it is a constructor's, where one whole call is right and only steps are wrong."""
-        trace, function = self.trace, self.code.function(statement)
+        trace = self.trace
         fails_in_steps = trace.problem.calls() and trace.usual and not trace.run.crash
-        return bool(fails_in_steps) and getattr(function, "name", "") == "__init__"
+        return bool(fails_in_steps) and self.code.is_in_constructor(statement)
 
     def callers(self, node: ast.AST) -> list[ast.stmt]:
         """The statements that call the function around this node."""

@@ -40,7 +40,7 @@ class Trace(Flow):
         self.passing, self.is_masked = passing, table.problem.visible() is not None
         self.usual = {other.code.line_of(node) for other in passing for node in other.samples}
 
-    @property
+    @cached_property
     def has_unmeasured_rotation(self) -> bool:
         """Whether a crash or NaN kept its rotation from being measured, so scores are unknown."""
         is_declared = self.problem.has(Even) and not self.problem.has(Rope)
