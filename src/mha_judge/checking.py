@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass, fields, replace
 from fnmatch import fnmatchcase
@@ -29,7 +30,7 @@ from .report.language import speaking
 from .report.verdicts import Report
 from .run.opening import open_runner
 from .run.outcome import BaseRunner, Limits, Submission, Verdict
-from .run.supervisor import WorkerProcess
+from .run.process import WorkerProcess
 from .run.verdicts import Checked, Result, judge, overall, run_checks, smallest_failure
 from .variants import VARIANTS, causal, mask
 from .variants.variant import Task
@@ -272,8 +273,10 @@ def _cases(runner: BaseRunner, options: Options, stored: Sequence[Case]) -> list
     small = [case for case in stored if case.group != "large"]
     if runner.is_program and not small:  # as text, the large ones pass 100 MB
         raise UsageError("a program is not judged on the large cases; choose others")
-    for case in small:  # while the worker starts
-        case.key(options.tolerance)
+    with ThreadPoolExecutor(1) as pool:  # the keys are made while it loads
+        keys = pool.submit(lambda: [case.key(options.tolerance) for case in small])
+        runner.load()
+        keys.result()
     chosen = [
         case for case in (small if runner.is_program else stored) if runner.form.takes(case.problem)
     ]

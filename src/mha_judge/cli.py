@@ -7,7 +7,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, NoReturn
@@ -17,6 +17,7 @@ from .files import reason_for
 from .messages import JudgeError, Message, Text, UsageError
 from .report import layout, terminal
 from .report.language import speaking, text, translated
+from .run.process import WorkerProcess
 
 COMMANDS = ("new", "bench", "stress", "explain", "grade", "cases", "export")  # or else `judge`
 USAGE_STATUS, SIGNAL_STATUS = 2, 128
@@ -91,6 +92,13 @@ def _run(words: list[str]) -> int:
     if not find_spec("numpy"):
         raise UsageError("the judge needs NumPy: pip install numpy, or see the README")
     name = words.pop(0) if words and words[0] in COMMANDS else ""
+    if name or not any(word.endswith((".py", ".ipynb")) for word in words):
+        return _run_command(name, words)
+    with closing(WorkerProcess()) as worker:  # it starts while the rest of the judge is imported
+        return _run_command(name, words, worker)
+
+
+def _run_command(name: str, words: list[str], worker: WorkerProcess | None = None) -> int:
     command = import_module(f".commands.{name or 'judge'}", __package__)
     vars(argparse)["_"] = translated  # it looks its own words up there
     description, _, examples = translated(str(command.__doc__)).partition("\n\n")
@@ -102,4 +110,4 @@ def _run(words: list[str]) -> int:
         parents=[_language_parser()],
     )
     command.add_arguments(parser)
-    return int(command.run(parser.parse_args(words)))
+    return int(command.run(parser.parse_args(words, argparse.Namespace(worker=worker))))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import site
 import sys
+from functools import cache
 from types import FrameType
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ NOT_THE_USERS = (*LIBRARIES, os.path.dirname(os.__file__), "<frozen", os.path.di
 CALLERS = os.path.join(os.path.dirname(__file__), "calling")  # beyond it lies a caller of check()
 
 
+@cache
 def is_users_file(file: str) -> bool:
     return not file.startswith(NOT_THE_USERS)
 

@@ -13,9 +13,10 @@ from mha_judge import UsageError, check, checking, files
 from mha_judge.attention.recipes import random_problem
 from mha_judge.messages import Message
 from mha_judge.report.language import text
-from mha_judge.run import supervisor
+from mha_judge.run import process
 from mha_judge.run.outcome import Limits, Outcome, Verdict
-from mha_judge.run.supervisor import DataUnpickler, Runner
+from mha_judge.run.process import DataUnpickler
+from mha_judge.run.supervisor import Runner
 from mha_judge.run.worker import Reply
 from support import ROOT, TEXTBOOK, attempt, run_here
 
@@ -59,7 +60,7 @@ def test_check_raises_it_as_a_usage_error_that_says_where(monkeypatch):
 def test_a_fault_in_the_worker(monkeypatch, path, module, name):
     faulty = "eval(compile('lambda *_, **__: 1 / 0', m.__file__, 'eval'))"
     breaking = f"import mha_judge.{module} as m; m.{name} = {faulty}; module.main()"
-    monkeypatch.setattr(supervisor, "LAUNCH", supervisor.LAUNCH.replace("module.main()", breaking))
+    monkeypatch.setattr(process, "LAUNCH", process.LAUNCH.replace("module.main()", breaking))
     assert_the_judge_takes_the_blame(path)
 
 

@@ -12,6 +12,7 @@ from ..attention.problem import Array
 from . import LISTS, TORCH
 
 DEPTH = 6  # attributes and items to follow: enough for a list of heads, each with its layers
+PLAIN = (bool, int, float, str, type(None))
 
 
 class Slot(NamedTuple):
@@ -34,9 +35,12 @@ class Slot(NamedTuple):
         return TORCH.is_trained(self.value)
 
     def put(self, numbers: Array) -> None:
+        """Give it a copy of the numbers, as floats."""
         if TORCH.owns(self.value):
             TORCH.overwrite(self.value, numbers)
-        elif isinstance(self.holder, tuple):
+            return
+        numbers = np.array(numbers, dtype=float, order="C")
+        if isinstance(self.holder, tuple):
             self.value[:] = numbers
         else:
             self.holder[self.key] = numbers.tolist() if LISTS.owns(self.value) else numbers
@@ -47,7 +51,9 @@ def slots(thing: Any, path: str = "", depth: int = DEPTH) -> Iterator[Slot]:
     if depth == 0:
         return
     for holder, key, is_buffer in _places(thing):
-        value, inner_path = holder[key], f"{path}.{key}".lstrip(".")
+        if type(value := holder[key]) in PLAIN:
+            continue
+        inner_path = f"{path}.{key}".lstrip(".")
         if _is_array(value):
             yield Slot(inner_path, holder, key, value, is_buffer)
         else:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -138,7 +139,7 @@ class Arguments:
         sizes = self.sizes
         return tuple(sizes[axis] for axis in LAYOUTS[self.output_layout].split())
 
-    @property
+    @cached_property
     def _batch(self) -> list[Problem]:
         return self.problem.batch() if "B" in self.layout else [self.problem]
 

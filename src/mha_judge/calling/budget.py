@@ -8,7 +8,7 @@ from time import thread_time
 from types import FrameType
 from typing import Any, NamedTuple
 
-from ..origins import is_users
+from ..origins import is_users, is_users_file
 from ..overlay import divert_paths, tracing
 
 WARM_UP_LINES = 1000  # the clock starts after these, since compilers come early
@@ -34,12 +34,13 @@ def budget(most: Budget, observe: Callable[[FrameType, object], None]) -> Iterat
         if is_importing:  # a library that is stopped halfway stays broken
             divert_paths(frame, event, argument)
             return None
-        if frame.f_code.co_name == "_find_and_load":
+        code, caller = frame.f_code, frame.f_back
+        if code.co_name == "_find_and_load":
             is_importing = True
             return on_import
-        if is_users(frame):
+        if is_users_file(code.co_filename):
             return on_line
-        if frame.f_back and is_users(frame.f_back):
+        if caller and is_users(caller):
             observe(frame, None)
             divert_paths(frame, event, argument)  # last: another look at the locals would undo it
         return None

@@ -9,7 +9,8 @@ from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from enum import Enum, auto
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -338,8 +339,18 @@ def _bound(function: Any, site: Site, arguments: Given) -> Callable[[], Any]:
     given = {p.name: value for p, value in arguments.items() if p.site is site}
     if not given:
         return function
-    bound = inspect.BoundArguments(signature_of(function), given)
+    if inspect.ismethod(function) and inspect.isfunction(function.__func__):
+        # each new layer has a new method, but the same function
+        signature = _signature_of_method(function.__func__)
+    else:
+        signature = signature_of(function)
+    bound = inspect.BoundArguments(signature, given)
     return partial(function, *bound.args, **bound.kwargs)
+
+
+@lru_cache(maxsize=8)
+def _signature_of_method(function: Any) -> inspect.Signature:
+    return signature_of(MethodType(function, object()))
 
 
 def _stacked(answers: list[Answer]) -> Answer:

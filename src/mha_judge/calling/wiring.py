@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
+from functools import cache
 from math import prod
 from typing import Any
 from zlib import crc32
@@ -101,14 +102,14 @@ class Wiring:
 
     def _weights(self, parts: str, p: Problem) -> tuple[Array, Array]:
         """A layer's matrix and bias, with the heads' columns in the object's own order."""
-        order = self._columns(parts, p)
+        order = slice(None) if self.order == PART_BY_PART else self._columns(parts, p)
         if parts == "O":  # transposed, so that its axis of d_model also comes first
             if self.merge:
                 return p.W_O.T[:, self._merged(p)], p.b_O
             are_separate = all(len(letters) == 1 for letters in self.parts)
             return (p.W_O.T[:, order] if are_separate else p.W_O.T), p.b_O
-        W = np.hstack([p.narrowed(part, getattr(p, f"W_{part}")) for part in parts])
-        b = np.hstack([p.narrowed(part, getattr(p, f"b_{part}")) for part in parts])
+        W = np.concatenate([p.narrowed(part, getattr(p, f"W_{part}")) for part in parts], 1)
+        b = np.concatenate([p.narrowed(part, getattr(p, f"b_{part}")) for part in parts])
         return W[:, order], b[order]
 
     def _merged(self, p: Problem) -> Array:
@@ -160,6 +161,7 @@ def pieces(slots: list[Slot], name: str) -> list[Slot]:
     return [slot for slot in slots if name in (slot.path, in_any_head(slot.path))]
 
 
+@cache
 def in_any_head(path: str) -> str:
     """`heads[i].q` for `heads.0.q`."""
     return re.sub(r"\.\d+", "[i]", path, count=1)
@@ -180,8 +182,9 @@ def _fill(slots: list[Slot], M: Array, axis: int | None, p: Problem) -> None:
             "with {sizes}, its array {name} has the shape {shape}, which fits no layer"
         )
         raise Declined(misfit.filled(sizes=p.dimensions, name=slots[0].path, shape=slots[0].shape))
-    for slot, columns in zip(slots, np.hsplit(M.astype(float), len(slots))):
-        if axis is not None:
-            rest = np.delete(slot.shape, axis)
+    for slot, columns in zip(slots, M.reshape(len(M), len(slots), -1).swapaxes(0, 1)):
+        shape = slot.shape
+        if axis:
+            rest = shape[:axis] + shape[axis:][1:]
             columns = np.moveaxis(columns.reshape(len(M), *rest), 0, axis)
-        slot.put(columns.reshape(slot.shape).copy())
+        slot.put(columns.reshape(shape))

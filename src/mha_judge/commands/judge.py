@@ -82,11 +82,14 @@ def run(args: Namespace) -> int:
         flags.submission(file),
         Printer(args.json, args.verbose, terminal.Ticker()),
     )
+    if args.worker and (args.pdb or args.watch):  # they change a worker's environment
+        args.worker.close()
+        args.worker = None
     if args.watch:
         from .watch import watch  # seldom needed
 
         watch(submission, flags, printer.opening, printer.rest)
-    report = report_on(submission, flags, on_verdict=printer.opening)
+    report = report_on(submission, flags, on_verdict=printer.opening, worker=args.worker)
     printer.rest(report)
     if args.pdb and (form := report.judgement.form):
         submission = replace(

@@ -24,8 +24,8 @@ from ..report import terminal
 from ..report.verdicts import Report
 from ..run.building import PYTHON, language_of
 from ..run.outcome import Submission
+from ..run.process import WorkerProcess
 from ..run.program import HEAVY_IMPORT
-from ..run.supervisor import WorkerProcess
 from ..run.worker import Preload
 from ..source.text import NotLoaded
 

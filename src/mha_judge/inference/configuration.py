@@ -6,6 +6,7 @@ import inspect
 from contextlib import suppress
 from typing import Any
 
+from ..arrays.slots import PLAIN
 from ..calling.convention import Origin
 from ..calling.loading import Crashed, is_configuration, submissions_fault
 from ..calling.supplies import NUMBERS, Choices, for_setting, suggested
@@ -13,8 +14,6 @@ from ..signatures import signature_of
 from ..source.names import Role, Weight
 from ..variants.parameters import NONE, Fixed, Parameter, Site
 from .target import Target
-
-PLAIN = (bool, int, float, str, type(None))
 
 
 def settings_of(target: Target) -> dict[Parameter, Choices]:

@@ -17,6 +17,8 @@ from typing import Any
 from ..origins import is_librarys, is_users
 from .shadow import Shadow, in_force, lifted
 
+TAKE_NO_PATH = ("<module>", "__getattr__")
+
 _is_needed = False
 
 
@@ -28,7 +30,7 @@ def divert_paths(frame: FrameType, event: str, argument: object) -> None:
     if is_librarys(caller) or not is_librarys(frame):
         return
     shadow = in_force()
-    if shadow and is_users(caller) and frame.f_code.co_name != "<module>":
+    if shadow and is_users(caller) and frame.f_code.co_name not in TAKE_NO_PATH:
         arguments = frame.f_locals
         for name, value in list(arguments.items()):
             if name == "kwargs" and type(value) is dict:  # as a decorator passes them on

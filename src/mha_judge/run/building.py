@@ -21,8 +21,8 @@ from ..files import blaming, decoded, temporary_files_in
 from ..messages import Message, Text, UsageError, lines
 from ..source.text import NotLoaded, Place, Source
 from . import crashes
+from .execution import Ran, execute
 from .outcome import Limits, Outcome, Submission, Verdict
-from .system import Ran, execute
 
 BUILD_LIMITS = Limits(seconds=60.0, memory_mib=4096.0)
 MESSAGE_LINES = 20  # one slip in a C++ template can fill pages

@@ -15,7 +15,8 @@ from ..attention.problem import Problem
 from ..calling.loading import Loaded
 from ..messages import Message
 from . import running
-from .outcome import PRINT_CAP, BaseRunner, Outcome, Submission
+from .outcome import BaseRunner, Outcome, Submission
+from .process import PRINT_CAP
 
 
 class LiveRunner(BaseRunner):

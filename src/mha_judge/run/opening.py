@@ -12,8 +12,9 @@ from ..source.text import NotLoaded
 from .building import PYTHON, language_of
 from .live import LiveRunner
 from .outcome import BaseRunner, Limits, Outcome, Submission, Verdict
+from .process import WorkerProcess
 from .program import ProgramRunner
-from .supervisor import Runner, WorkerProcess
+from .supervisor import Runner
 
 OPENERS = ("open", "io.open", "os.read", "os.fdopen", "np.loadtxt")
 

@@ -20,7 +20,6 @@ from ..messages import Text, UsageError
 from ..source.text import Place, Source, read_source
 from ..variants.variant import Task
 
-PRINT_CAP = 2000  # bytes kept of what one call prints
 Self = TypeVar("Self", bound="BaseRunner")
 
 

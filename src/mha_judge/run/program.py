@@ -19,9 +19,10 @@ from ..calling.form import Form
 from ..files import temporary_files_in
 from ..messages import Joined, Message, Text, UsageError
 from .building import COMMAND, PYTHON, Build, build, language_of, read_errors
-from .outcome import PRINT_CAP, BaseRunner, Limits, Outcome, Submission, Verdict
+from .execution import STREAM_CAP, Ran, execute
+from .outcome import BaseRunner, Limits, Outcome, Submission, Verdict
+from .process import PRINT_CAP
 from .supervisor import LOAD_SECONDS
-from .system import STREAM_CAP, Ran, execute
 
 TOKEN = [17.0, -23.0, 59.0]
 # Each row of the answer is TOKEN: in one it comes from X, and in the other from b_O. Hardly any

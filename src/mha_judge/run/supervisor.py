@@ -2,116 +2,28 @@
 
 from __future__ import annotations
 
-import os
-import pickle
-import subprocess
-import sys
-import threading
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
-from dataclasses import is_dataclass, replace
-from enum import Enum
+from dataclasses import replace
 from math import ceil
 from pathlib import Path
-from queue import Empty, Queue
-from tempfile import TemporaryFile
-from typing import IO, Any, cast
+from queue import Empty
+from typing import Any
 
-from .. import kit
-from ..arrays import TORCH
 from ..attention.problem import Problem
-from ..files import decoded, scratch_folder, temporary_files_in
 from ..messages import Message, UsageError, lines
-from .outcome import PRINT_CAP, BaseRunner, Limits, Outcome, Submission, Verdict
-from .system import POLL_SECONDS, Child, Stopwatch
-from .worker import Call, Check, Doing, Experiment, Phase, Preload, Reply, Request
+from .outcome import BaseRunner, Limits, Outcome, Submission, Verdict
+from .process import WorkerProcess
+from .system import POLL_SECONDS, Stopwatch
+from .worker import Call, Check, Doing, Experiment, Phase, Reply, Request
 
 LOAD_SECONDS = 10.0
 SETUP_SECONDS = 60.0  # for the judge's own work in the worker, and for importing libraries
 LIBRARY_MIB = 4096.0  # the most that is let off for libraries; PyTorch for CUDA can pass 512
 LISTED_BYTES = 40  # a number in an array, and again as a float in a list
-LAUNCH = kit.launching(f"{__package__}.worker", "main")
-ENVIRONMENT = {
-    "PYTHONIOENCODING": "utf-8:replace",
-    "PYTHONSAFEPATH": "",
-    **TORCH.environment,
-}
 STILL_AT_WORK = {
     Doing.PREPARING: Message("it was still preparing at the {limit:g} s limit"),
     Doing.IMPORTING: Message("it was still importing at the {limit:g} s limit"),
 }
-
-
-class DataUnpickler(pickle.Unpickler):
-    """It builds arrays and the judge's own records, and runs nothing else."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        found = getattr(sys.modules.get(module), name, None)
-        is_record = isinstance(found, type) and (
-            is_dataclass(found) or issubclass(found, (tuple, Enum))
-        )
-        is_array = name in ("_reconstruct", "_frombuffer", "ndarray", "dtype", "scalar")
-        allowed = {"mha_judge": is_record, "numpy": is_array, "builtins": found is slice}
-        if allowed.get(module.partition(".")[0]):
-            return found
-        raise pickle.UnpicklingError(name)
-
-
-class WorkerProcess:
-    """The judge's end of one worker: its pipes, what it prints, and its end."""
-
-    def __init__(self, threads: int) -> None:
-        # A file, not a pipe: a flood never blocks, and all of it is there when the reply comes.
-        self._printed = TemporaryFile("a+b", buffering=0)  # noqa: SIM115
-        folder = os.getcwd()  # if that is gone, the fault is not the submission's
-        # It is made here, since a worker that is killed cleans nothing up.
-        self._cleanup = ExitStack()
-        scratch = self._cleanup.enter_context(scratch_folder())
-        settings = {**kit.blas_threads(threads), **temporary_files_in(scratch), **ENVIRONMENT}
-        self.child = Child(
-            [sys.executable, "-u", "-c", LAUNCH, str(kit.PACKAGE.parent), str(scratch)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._printed,
-            cwd=folder,
-            env={**os.environ, **settings},
-        )
-        self._requests = cast(IO[bytes], self.child.stdin)
-        # Not SimpleQueue, whose `get` can overlook its timeout on older Pythons.
-        self.events: Queue[Phase | Reply | EOFError] = Queue()
-        threading.Thread(target=self._listen, args=(self.child.stdout,), daemon=True).start()
-
-    def _listen(self, replies: IO[bytes]) -> None:
-        with replies, suppress(Exception):  # it ended, or the submission wrote into its pipe
-            while isinstance(event := DataUnpickler(replies).load(), (Phase, Reply)):
-                self.events.put(event)
-        self.events.put(EOFError())
-
-    def send(self, request: Request | Preload) -> None:
-        with suppress(OSError):  # a dead worker is reported through `events`
-            pickle.dump(request, self._requests, pickle.HIGHEST_PROTOCOL)
-            self._requests.flush()
-
-    def trim_printed(self) -> None:
-        """Keep a flood from filling the disk."""
-        if os.fstat(self._printed.fileno()).st_size > PRINT_CAP + 1:
-            self._printed.seek(self._printed.truncate(PRINT_CAP + 1))
-
-    def take_printed(self) -> str:
-        self._printed.seek(0)
-        data = self._printed.read(PRINT_CAP + 1)
-        self._printed.seek(self._printed.truncate(0))
-        return decoded(data[:PRINT_CAP], "utf-8") + ("…" if data[PRINT_CAP:] else "")
-
-    def how_it_ended(self) -> Message:
-        if self.child.wait(5) is None:
-            return Message("the submission closed or wrote into the judge's own pipe")
-        return Message("{ending} before it gave an answer", ending=self.child.how_it_ended())
-
-    def close(self) -> None:
-        self.child.close()
-        self._printed.close()
-        self._cleanup.close()
 
 
 class Runner(BaseRunner):
@@ -256,7 +168,7 @@ class Runner(BaseRunner):
                 if event.doing is doing is Doing.TRYING:  # the limit is for one call
                     spent[doing] = 0.0
                 self._phase = event
-            elif event or worker.child.wait() is not None:
+            elif event is not None or worker.child.wait() is not None:
                 verdict, fault = Verdict.RE, worker.how_it_ended()
             else:
                 worker.trim_printed()

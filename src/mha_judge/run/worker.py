@@ -27,6 +27,7 @@ from typing import Any, BinaryIO, NamedTuple, Union
 import numpy as np
 
 from .. import overlay
+from ..arrays import TORCH
 from ..arrays.adapting import as_plain_python
 from ..attention.problem import Problem
 from ..calling.loading import Loaded
@@ -264,6 +265,7 @@ def main() -> None:
     threading.Thread(target=_receive, args=(incoming, requests), daemon=True).start()
     np.ones((64, 64)) @ np.ones((64, 64))  # BLAS sets itself up at its first product
     scratch = sys.argv[2]
+    os.environ.update(TORCH.environment)
     os.environ.update(overlay.environment(scratch))  # for the processes that a submission starts
     with overlay.shielded(scratch):
         _serve(Worker(replies), requests)

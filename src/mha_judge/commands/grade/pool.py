@@ -27,7 +27,7 @@ from ...checking import Options
 from ...files import scratch_folder, temporary_files_in
 from ...messages import Message
 from ...report.language import speaking, spoken
-from ...run.supervisor import ENVIRONMENT
+from ...run.process import ENVIRONMENT
 from ...run.worker import own_pipes
 from .folder import HandIn
 from .row import Row, judged, unjudged

@@ -22,7 +22,8 @@ from ...calling.loading import Loaded
 from ...recording.code import Code, part
 from ...recording.instrument import GROWS_A_LIST, count_turns, hooks, with_steps
 from ...recording.recorder import Recorder, Step, TooLong
-from ...run.outcome import PRINT_CAP, Outcome, Verdict
+from ...run.outcome import Outcome, Verdict
+from ...run.process import PRINT_CAP
 
 # Plain loops turn a few times for each product. This allows ten times as many, and some to spare.
 TURNS_PER_PRODUCT, SPARE_TURNS = 40, 1000
