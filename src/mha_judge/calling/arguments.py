@@ -44,6 +44,18 @@ class Settings:
 
 
 @dataclass(frozen=True)
+class Derived(Supplier):
+    """A property or a method of its author's configuration, which reads the judge's settings."""
+
+    member: Any
+
+    def among(self, settings: Settings) -> Any:
+        if isinstance(self.member, cached_property):
+            return self.member.func(settings)
+        return self.member.__get__(settings)
+
+
+@dataclass(frozen=True)
 class Arguments:
     problem: Problem
     supplies: Supplies
@@ -55,6 +67,8 @@ class Arguments:
 
     def value(self, parameter: Parameter, supply: Supply) -> Any:
         """The value, or OMITTED where the author's default is to hold."""
+        if isinstance(supply, Derived):
+            return supply.among(Settings(self._setting))
         if isinstance(supply, Supplier):
             return self._in_own_kind(supply.value(self.problem))
         if isinstance(supply, Weight):

@@ -57,7 +57,8 @@ class Loaded:
     scope: dict[str, Any]
     binding: Binding
     advice: Text = ""  # to go with any crash
-    check: Callable[[str], Found | None] = lambda name: None  # runs one of its form's checks
+    # It runs one of its form's checks: on this submission, or on an edited one called in its way.
+    check: Callable[[str, Loaded | None], Found | None] = lambda name, edited: None
 
     @classmethod
     def of(cls, defined: Defined, binding: Binding, **more: Any) -> Loaded:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from ..attention.forward import Stage
+from ..attention.problem import Feature
 from ..cases.case import FORM_GROUP
 from ..messages import Text
 from ..source.text import Excerpt
@@ -19,6 +20,7 @@ class Property(NamedTuple):
     about: Text = ""  # completes "It checks that ..."
     feature: str = ""  # the report counts it towards this one
     is_limit: bool = False  # it finds no fault, unless --require names it
+    features: tuple[Feature, ...] = ()  # of the call that it holds against a plain one
 
     @property
     def case(self) -> str:

@@ -20,10 +20,10 @@ from ..messages import Joined, Message
 from ..source.names import Role
 from ..source.text import Excerpt
 from ..variants import backward, batch, cache, cross, groups, mask
-from ..variants.parameters import DEFAULT, Fixed
+from ..variants.parameters import DEFAULT, Fixed, Site, Supplier
 from ..variants.variant import ROUNDING
 from .check import check, names_limit
-from .core import fault_with
+from .core import examined_with, fault_with
 
 MAY_REMEMBER = "memory|^mems?$|history|recurren"
 ADDS_A_STEP = "(?:use|with|apply|enable)?(?:alibi|qknorm)"
@@ -143,6 +143,29 @@ def switch_has_an_effect(subject: Subject) -> Found | None:
                 return found
             tested.append(switch.name)
     return held(varied=tested) if tested else None
+
+
+class TwiceAsWide(Supplier):
+    def value(self, problem: Problem) -> int:
+        return 2 * problem.d_model
+
+
+@check("other_width", Message("its scale is right where its output is wider than its input"))
+def scale_follows_its_own_width(subject: Subject) -> Found | None:
+    widths = [p for p in subject.convention.parameters_for(Role.WIDTH) if p.site is not Site.CALL]
+    outer = [parameter for parameter in widths if parameter.is_named(".*out.*")]
+    if not (subject.traits.is_module and 0 < len(outer) < len(widths)):
+        return None
+    examined = examined_with(subject, dict.fromkeys(outer, TwiceAsWide()))
+    if not examined or examined.broken:  # it may need the two alike, as for a residual
+        return None
+    if not (found := examined.scale):
+        return held()
+    if found.counts != "fault":
+        return None
+    seen = Message("where {name} is twice the tokens' width, {seen}", name=outer[0].name)
+    cause = Message("divide by the root of a query's width, which need not be the tokens'.")
+    return found._replace(sentence=seen.filled(seen=found.sentence), cause=cause)
 
 
 @check("key_heads", Message("it runs with fewer key heads than heads"))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from ..attention.problem import Feature
 from ..calling.form import phrase
 from ..calling.properties import Found, Property, fault, held, limit, unknown
+from ..calling.wiring import OWN_WEIGHTS
 from ..core import positions, soundness
 from ..core.runs import Runs, dependence
 from ..core.search import Examined, OnOwnWeights
@@ -110,9 +112,9 @@ def _core_with(subject: Subject, suppliers: Suppliers, *features: Feature) -> Co
 
 def examined_with(subject: Subject, suppliers: Suppliers, *features: Feature) -> Examined | None:
     """Its core in a call with these suppliers and features. None if it has none."""
-    problem = subject.probe.adding(*features)
+    convention = replace(subject.convention.supplying(suppliers), wiring=OWN_WEIGHTS)
     try:
-        runs = Runs(subject.prober.unjudged(), subject.convention.supplying(suppliers), problem)
+        runs = Runs(subject.prober.unjudged(), convention, subject.probe.adding(*features))
         examined = Examined(Core(runs))
         return examined if examined.broken or examined.rank else None
     except NoCore:
@@ -197,7 +199,8 @@ def feature_checks(subject: OnOwnWeights) -> list[Check]:
     for features in subject.combinations:
         about = Message("called {how}, it agrees with its own plain call", how=phrase(features))
         name = "+".join(feature.name for feature in features)
-        tested = Property(name, about, owners[features[0]] if len(features) == 1 else "")
+        owner = owners[features[0]] if len(features) == 1 else ""
+        tested = Property(name, about, owner, features=features)
         found.append(Check(tested, partial(_agrees_with_a_plain_call, features), ""))
     return found
 

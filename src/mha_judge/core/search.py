@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice, product
+from typing import Any
 
 import numpy as np
 
@@ -92,6 +93,14 @@ class OnOwnWeights(Subject):
         self.probe = runs.problem
         if self.works and not np.triu(self.core.visible, 1).any():
             self.probe = self.probe.adding(causal.ALWAYS)
+
+    def redefined(self, entry: Any, scope: dict[str, Any]) -> Subject:
+        other = super().redefined(entry, scope)
+        assert isinstance(other, OnOwnWeights)
+        runs = Runs(other.prober.unjudged(), self.core.runs.convention, self.core.runs.problem)
+        other.core = Core(runs) if self.broken else self.core.within(runs)
+        other.examined = Examined(other.core)
+        return other
 
     @property
     def has_positions(self) -> bool:
@@ -245,14 +254,11 @@ class HalfAHead(Supplier):
 
 def _with_half_turned(supplies: Supplies) -> Supplies:
     """Latent attention takes its rotary part from a head's width, and needs some left."""
-    return {
-        parameter: HalfAHead() if supply is Role.HEAD_WIDTH and _is_rotary(parameter) else supply
-        for parameter, supply in supplies.items()
-    }
-
-
-def _is_rotary(parameter: Parameter) -> bool:
-    return parameter.is_named(f".*{rope.ROPE}.*|dh?r")
+    widths = [parameter for parameter, supply in supplies.items() if supply is Role.HEAD_WIDTH]
+    turned = [parameter for parameter in widths if parameter.is_named(f".*{rope.ROPE}.*|dh?r")]
+    unturned = [parameter for parameter in widths if parameter.is_named(".*nope.*")]
+    is_told_the_sum = any(p not in (*turned, *unturned) and not p.is_named("v.*") for p in widths)
+    return {**supplies, **dict.fromkeys(turned + unturned * is_told_the_sum, HalfAHead())}
 
 
 def _with_each_table(

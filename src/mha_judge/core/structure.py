@@ -95,6 +95,16 @@ class Core:
         if any(operation.name in CHOOSES_KEYS for operation in self.between):
             raise NoCore
 
+    def within(self, runs: Runs) -> Core:
+        """The same products in an edited layer. That spares the runs which find them."""
+        core = Core.__new__(Core)
+        core.runs, core.T, core.base = runs, self.T, runs.record()
+        core.scores, core.weightings = self.scores, self.weightings
+        shapes = ([(p.left.shape, p.right.shape) for p in c.base.products] for c in (self, core))
+        if next(shapes) != next(shapes):
+            raise NoCore
+        return core
+
     def _classify(self, place: int, changed: list[Run]) -> None:
         product = self.base.products[place]
         if product.left.numbers is None or product.right.numbers is None:

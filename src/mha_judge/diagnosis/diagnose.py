@@ -12,12 +12,13 @@ from ..attention.answer import Tolerance
 from ..attention.backward import Backward
 from ..attention.problem import Problem
 from ..attention.recipes import ORDINARY
+from ..calling.properties import Found, Property
 from ..messages import Message, Text
 from ..run.building import PYTHON
 from ..run.opening import open_runner
 from ..run.outcome import BaseRunner, Limits, Submission, Verdict
 from ..run.supervisor import Runner
-from ..run.verdicts import Trial
+from ..run.verdicts import Result, Trial
 from ..source.live import source_of
 from .composing import composed
 from .experiments import Experiments, OutOfTime, are_alike
@@ -25,6 +26,7 @@ from .finding import Finding, finding_of
 from .outputs import known, patterns, probes, visibility
 from .outputs.near_miss import near_miss
 from .problems import LIKE_ORDINARY, LONG, is_small
+from .repair.by_check import located
 from .repair.mending import Mending
 from .tracing.state import stale_read
 
@@ -66,7 +68,8 @@ def diagnose(
     if not failures:
         return []
     if failures[0].outcome.found:  # checks run only once all else is right
-        return [finding_of(trial.outcome.found) for trial in failures if trial.outcome.found]
+        findings = _of_checks(failures, runner, seconds)
+        return findings if fix else [replace(finding, fix=None) for finding in findings]
     failure, cut_short = min(failures, key=lambda trial: trial.problem.X.size), []
     with ExitStack() as stack:
         runner = runner or stack.enter_context(open_runner(submission, limits))
@@ -84,6 +87,29 @@ def diagnose(
     findings = [*diagnosis.findings(), *cut_short] or [nothing]
     findings += map(finding_of, mending.faults_left if mending else [])
     return findings if fix else [replace(finding, fix=None) for finding in findings]
+
+
+def _of_checks(failures: list[Trial], runner: BaseRunner | None, seconds: float) -> list[Finding]:
+    """Each check's own account. On own weights, an edit may give the first one its line."""
+    if not (runner and runner.form.is_on_own_weights):
+        return [finding_of(trial.outcome.found) for trial in failures if trial.outcome.found]
+    checks, faults = {check.case: check for check in runner.form.checks}, dict[Property, Found]()
+    for trial in failures:
+        if isinstance(trial, Result) and trial.outcome.found:
+            check = checks[trial.case.name]
+            if not any(_follows_from(other, check) for other in faults):
+                faults[check] = trial.outcome.found
+    check, first = next(iter(faults.items()))
+    has_line = first.excerpt and not first.crashes  # a crash may lie after its cause
+    finding = None
+    if isinstance(runner, Runner) and not has_line:
+        finding = located(runner, check, first, seconds)
+    return [finding] if finding else list(map(finding_of, faults.values()))
+
+
+def _follows_from(earlier: Property, check: Property) -> bool:
+    """Whether it calls with a kind of feature that is known to be wrong."""
+    return bool(earlier.features) and {*map(type, earlier.features)} <= {*map(type, check.features)}
 
 
 class _Diagnosis:

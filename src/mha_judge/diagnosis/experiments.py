@@ -80,4 +80,6 @@ def are_alike(first: Outcome, second: Outcome, atol: float = 1e-8) -> bool:
     """Whether two calls gave the same numbers, or failed in the same way."""
     if first.output is None or second.output is None:
         return first.output is second.output and first.exception == second.exception
+    if first.output.shape != second.output.shape:  # on its own weights, its width is its own
+        return False
     return bool(np.allclose(first.output, second.output, atol=atol, equal_nan=True))

@@ -52,7 +52,7 @@ class Mend(NamedTuple):
     mends_problem: bool  # the traced problem then passes
     is_clear: bool  # or at least a quantity that was missing is made, and then used
     changes_form: bool  # the way to call it must be worked out again
-    is_a_guess: bool = False  # it only stops a crash, and counts if the whole text then passes
+    is_a_guess: bool = False  # it counts only if the whole text then passes
 
 
 class Fix(NamedTuple):

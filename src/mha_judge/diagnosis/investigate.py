@@ -130,10 +130,8 @@ def _repaired(rerunner: Rerunner, locator: Locator, repair: Repair) -> Finding:
     is_its_crash = str(after.run.crash) != str(before.run.crash)
     found = locator.at(stages, node, sentence, basis=Basis.REPAIR, tells_crash=is_its_crash)
     is_clear = repair.mends_problem or contrast.is_a_step_on()
-    is_a_guess = before.has_unmeasured_rotation and not repair.mends_problem
-    mend = Mend(
-        before.code.text, text, repair.mends_problem, is_clear, repair.changes_form, is_a_guess
-    )
+    old = before.code.text
+    mend = Mend(old, text, repair.mends_problem, is_clear, repair.changes_form, repair.is_a_guess)
     if repair.rival:
         line = line_numbers([before.code.line_of(repair.rival.node)], locator.source)
         also = Message("a change to {line} would mend it as well.", line=line)

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import ast
 import inspect
 from contextlib import suppress
+from dataclasses import is_dataclass
+from types import CodeType
 from typing import Any
 
 from ..arrays.slots import PLAIN
+from ..calling.arguments import Derived
 from ..calling.convention import Origin
 from ..calling.loading import Crashed, is_configuration, submissions_fault
 from ..calling.supplies import NUMBERS, Choices, for_setting, suggested
@@ -19,23 +23,75 @@ from .target import Target
 def settings_of(target: Target) -> dict[Parameter, Choices]:
     """The fields to supply. `Settings` answers for any others, by their names."""
     found, defaults = {}, _authors_defaults(target)
-    for name in sorted(target.keys):
+    derived, sections = _authors_members(target), _sections(target)
+    asked_for = target.keys | target.attributes.intersection(derived)
+    for name in sorted(_with_what_they_read(asked_for, derived)):
         field = Parameter(Site.SETTING, name)
         choices = for_setting(field, target.declared)
-        # A class owns its weights.
-        is_weight = isinstance(choices.first, Weight) and target.origin is Origin.FUNCTION
-        if choices.first == NONE and isinstance(defaults.get(name), float):  # it wants a number
-            found[field] = Choices([Fixed(defaults[name])])
-        elif choices.variant and choices.variant.shapes_layers:  # only its layers can tell
-            found[field] = suggested(field, target.declared)
-        elif is_weight or choices.variant or choices.first in (Role.HEADS, Role.WIDTH):
-            found[field] = choices
-        elif name in defaults and (choices.first is None or _is_made_up(field)):
-            # A count or a scale may suit only its author's sizes.
-            may_misfit = type(defaults[name]) is int or field.is_named(".*scal.*")
-            is_guessed = may_misfit and bool(defaults[name]) and not _is_made_up(field)
-            found[field] = Choices([Fixed(defaults[name])], is_guessed)
+        is_varied = choices.variant or choices.first in (Role.HEADS, Role.WIDTH)
+        if name in derived and not is_varied:
+            found[field] = Choices([Derived(derived[name])])
+        elif name in sections and choices.first is None:
+            found[field] = Choices([Role.CONFIG])
+        elif own := _choices(field, choices, defaults, target):
+            found[field] = own
     return found
+
+
+def _choices(
+    field: Parameter, choices: Choices, defaults: dict[str, Any], target: Target
+) -> Choices | None:
+    """What its name suggests, or else its author's default."""
+    name = field.name
+    # A class owns its weights.
+    is_weight = isinstance(choices.first, Weight) and target.origin is Origin.FUNCTION
+    if choices.first == NONE and isinstance(defaults.get(name), float):  # it wants a number
+        return Choices([Fixed(defaults[name])])
+    if choices.variant and choices.variant.shapes_layers:  # only its layers can tell
+        return suggested(field, target.declared)
+    if is_weight or choices.variant or choices.first in (Role.HEADS, Role.WIDTH, Role.HEAD_WIDTH):
+        return choices
+    if name in defaults and (choices.first is None or _is_made_up(field)):
+        # A count or a scale may suit only its author's sizes.
+        may_misfit = type(defaults[name]) is int or field.is_named(".*scal.*")
+        is_guessed = may_misfit and bool(defaults[name]) and not _is_made_up(field)
+        return Choices([Fixed(defaults[name])], is_guessed)
+    return None
+
+
+def _authors_members(target: Target) -> dict[str, Any]:
+    """The properties and methods of its configuration classes."""
+    kinds = (kind for name, kind in target.helpers.items() if is_configuration(name))
+    members = (pair for kind in kinds for pair in vars(kind).items())
+    return {name: member for name, member in members if _code_of(member) and name[0] != "_"}
+
+
+def _code_of(member: Any) -> CodeType | None:
+    function = getattr(member, "fget", None) or getattr(member, "func", member)
+    return function.__code__ if inspect.isfunction(function) else None
+
+
+def _with_what_they_read(keys: set[str], derived: dict[str, Any]) -> list[str]:
+    names = list(keys)
+    for name in names:  # it grows on the way
+        if code := _code_of(derived.get(name)):
+            names += set(code.co_names).difference(names)
+    return names
+
+
+def _sections(target: Target) -> set[str]:
+    """The fields that hold settings of their own, as in `config.attention.n_heads`."""
+    found = set()
+    for node in (node for statement in target.statements for node in statement.nodes):
+        if (key := _key(node)) and for_setting(Parameter(Site.SETTING, key)).first is not None:
+            found.add(_key(vars(node)["value"]))
+    return found
+
+
+def _key(node: ast.AST) -> str:
+    """`b` for `a.b` or `a["b"]`."""
+    key = getattr(node.slice, "value", "") if isinstance(node, ast.Subscript) else ""
+    return node.attr if isinstance(node, ast.Attribute) else key if isinstance(key, str) else ""
 
 
 def _is_made_up(field: Parameter) -> bool:
@@ -47,7 +103,9 @@ def _authors_defaults(target: Target) -> dict[str, Any]:
     for name, value in target.scope.items():
         if is_configuration(name):
             fields = value if isinstance(value, dict) else _fields(value)
-            defaults.update({key: v for key, v in fields.items() if isinstance(v, PLAIN)})
+            inner = (vars(v) if is_dataclass(v) else v for k, v in fields.items() if "__" not in k)
+            for section in (*(v for v in inner if isinstance(v, dict)), fields):
+                defaults.update({key: v for key, v in section.items() if isinstance(v, PLAIN)})
     return defaults
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from copy import copy
+from dataclasses import replace
 from typing import Any
 
 from ..attention.problem import Feature, Problem
@@ -33,6 +35,13 @@ class Subject:
         self.coverage: dict[str, Coverage] = {}
         self.combinations: list[tuple[Feature, ...]] = []  # of features, each for a case
         self.not_tested: dict[str, Message] = {}  # with the reason for each
+
+    def redefined(self, entry: Any, scope: dict[str, Any]) -> Subject:
+        """An edited entry, to be called as this one is."""
+        other = copy(self)
+        other.target = replace(self.target, entry=entry, scope=scope)
+        other.prober = replace(self.prober, target=other.target)
+        return other
 
     def examine(self, variant: Variant) -> None:
         if coverage := variant.examine(self):

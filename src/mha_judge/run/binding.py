@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cache, partial
 
 from ..calling.loading import Crashed, Defined, Loaded, first_cause
+from ..calling.properties import Found
 from ..checks import CHECKS
 from ..checks.core import feature_checks
 from ..checks.laws import held_to_laws
@@ -45,7 +46,12 @@ def bound(defined: Defined, task: Task, is_live: bool, trying: Callable[[], obje
         is_import = isinstance(crash.error, ImportError)
         if cause := crash.error if is_import else first_cause(crash.error, defined.script):
             raise Crashed from cause
-    return Loaded.of(defined, convention, check=lambda name: checks[name].test(subject))
+
+    def check(name: str, edited: Loaded | None) -> Found | None:
+        tested = subject.redefined(edited.entry, edited.scope) if edited else subject
+        return checks[name].test(tested)
+
+    return Loaded.of(defined, convention, check=check)
 
 
 def _subject(target: Target) -> Subject:

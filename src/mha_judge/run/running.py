@@ -114,4 +114,4 @@ def call(
 
 
 def check(loaded: Loaded, name: str) -> Outcome:
-    return Outcome(found=loaded.check(name))
+    return Outcome(found=loaded.check(name, None))

@@ -39,7 +39,7 @@ POSITIONS_NAME = "(?:token|input|cache|q|k|kv|query|key)?pos(?:itions?)?(?:ids)?
 PAST_NAME = "(?:layer)?past.*|.*cached?(?:kv|k|v|keys?|values?)?|prev(?:kv|k|v|keys?|values?)"
 NAMES_IT = "cache|past"
 MOST_CALLS = 4  # after the prompt; each costs a whole call of the submission
-MOST_PROTOCOLS = 96  # 8 kinds of cache, with the 12 ways to give it positions, tables and a mask
+MOST_PROTOCOLS = 108  # 9 kinds of cache, with the 12 ways to give it positions, tables and a mask
 Tried = list[tuple[Suppliers, Attempt]]
 
 
@@ -136,7 +136,7 @@ class Filled(Part):
     kind: type = dict
 
     def given(self, problem: Problem) -> Any:
-        return self.kind() if self.kind in (dict, list, Store) else Built(self.kind)
+        return self.kind() if self.kind in (dict, list, *STORES) else Built(self.kind)
 
     def carried(self, result: Any, given: Any, fresh: Any) -> Any:
         return given
@@ -145,16 +145,25 @@ class Filled(Part):
 class Store:
     """Stands in for a library's cache, which takes new keys and values and returns them all."""
 
+    axis = -2  # of the tokens
+
     def __init__(self) -> None:
         self.held: list[Any] = []
 
     def update(self, keys: Any, values: Any, *_: Any, **__: Any) -> list[Any]:
         library, new = library_of(keys) or NUMPY, [keys, values]
-        self.held = [library.joined(pair, -2) for pair in zip(self.held, new)] or new
+        self.held = [library.joined(pair, self.axis) for pair in zip(self.held, new)] or new
         return self.held
 
     def get_seq_length(self, *_: Any) -> int:
-        return self.held[0].shape[-2] if self.held else 0
+        return self.held[0].shape[self.axis] if self.held else 0
+
+
+class StoreByToken(Store):
+    axis = 1
+
+
+STORES = Store, StoreByToken
 
 
 class Cache(Variant):
@@ -187,7 +196,7 @@ class Cache(Variant):
             Returned(required, -1 - is_keys),
             Returned(required, -1 - is_keys, is_nested=True),
             Returned(required, -2 - is_keys),
-            *(Filled(required, kind) for kind in (*own, dict, list, Store)),
+            *(Filled(required, kind) for kind in (*own, dict, list, *STORES)),
         ]
 
     def examine(self, callee: Callee) -> Coverage | None:
@@ -264,6 +273,7 @@ def intended(callee: Callee, tried: Tried) -> Suppliers | None:
         (protocol, attempt)
         for protocol, attempt in tried
         if _passes_a_cache([protocol[p] for p in caches], attempt, uncached)
+        and _is_understood(callee, protocol[caches[0]], attempt)
     ]
     running = [protocol for protocol, attempt in meant if attempt.output is not None]
     likely = running or [protocol for protocol, _ in meant]
@@ -321,7 +331,7 @@ def _passes_a_cache(suppliers: list[Supplier], attempt: Attempt, uncached: Attem
     if attempt.refused:
         return False
     if isinstance(suppliers[0], Filled):
-        return suppliers[0].kind is not Store and attempt.differs_from(uncached)
+        return attempt.differs_from(uncached)
     if uncached.output is None:
         return False
     first_result = uncached.result[0]
@@ -332,6 +342,12 @@ def _passes_a_cache(suppliers: list[Supplier], attempt: Attempt, uncached: Attem
         is_latent = prompt in shape[:-1] and shape[-1] != prompt and taken[0] is not first_result[0]
         return is_pair or is_latent
     return all(hasattr(array, "shape") and array is not first_result[0] for array in taken)
+
+
+def _is_understood(callee: Callee, cache: Supplier, attempt: Attempt) -> bool:
+    """False for a stand-in, unless it ran and was told the position, which a real one may keep."""
+    is_stand_in = isinstance(cache, Filled) and cache.kind in STORES
+    return not is_stand_in or (attempt.output is not None and bool(callee.suppliers(Start)))
 
 
 def _coverage(callee: Callee, protocol: Suppliers, probe: Problem) -> Coverage:

@@ -101,6 +101,13 @@ class Rope(Even):
         turned[..., second] = M[..., first] * np.sin(angles) + M[..., second] * np.cos(angles)
         return turned
 
+    def terms(self, M: Array) -> list[Array]:
+        """The products that `turned` sums, with either sign."""
+        angles = np.zeros(M.shape[1:])
+        for columns in self.pairs(M.shape[2]):
+            angles[:, columns] = np.outer(np.arange(M.shape[1]), self.rates(M.shape[2]))
+        return [M * np.cos(angles), M * np.sin(angles), -M * np.sin(angles)]
+
     def steps(self, steps: Steps) -> Steps:
         return steps._replace(turn=self._turn, turn_back=replace(self, sign=-self.sign)._turn)
 

@@ -24,6 +24,7 @@ from .variant import Callee, Coverage, Variant
 NAME = "(?:sliding|local|att(?:n|ention))?(?:window|win)(?:size|len|length|width)?"
 SWITCH_NAME = "(?:use|is|with|enable)?(?:sliding|local|window)+(?:att(?:n|ention))?"
 OTHER_PATTERNS = "(?i)sink|global|dilat|stride|chunk|longformer"
+SIZES = 3, 4  # some code wants it odd, some even
 LONGEST_MEASURED = 300  # tokens, in the search for a window that is built in
 
 
@@ -77,7 +78,7 @@ class SlidingWindow(Variant):
         has_size = any(other.is_named(NAME) and not other.is_flag for other in declared.parameters)
         if parameter.is_flag and parameter.is_named(SWITCH_NAME) and has_size:
             return [Switch()]
-        sizes = (3, 4) if parameter.is_named(NAME) else ()  # some code wants it odd, some even
+        sizes = SIZES if parameter.is_named(NAME) else ()
         return [Size(size, parameter.default is None) for size in sizes]
 
     def gives_positions(self, callee: Callee) -> bool:
@@ -101,7 +102,7 @@ def _given(callee: Callee) -> Coverage | None:
         callee.adopt({p: replace(given, size=given.size + 1) for p, given in sizes.items()})
         attempt = callee.attempt(uniform.adding(WINDOW))
     w = callee.suppliers(Size)[parameter].size
-    windows = _meanings(w, is_causal=callee.probe.has(Causal) or ALWAYS in callee.task.always)
+    windows = meanings(w, is_causal=callee.probe.has(Causal) or ALWAYS in callee.task.always)
     window = next((each for each in windows if callee.gives(attempt, uniform.adding(each))), None)
     if not window:
         if parameter.site is Site.SETTING and callee.gives(attempt, uniform):
@@ -114,7 +115,7 @@ def _given(callee: Callee) -> Coverage | None:
     return Coverage([window], detail, [p.name for p in (*sizes, *callee.suppliers(Switch))])
 
 
-def _meanings(w: int, is_causal: bool) -> list[Window]:
+def meanings(w: int, is_causal: bool) -> list[Window]:
     """What people mean by a window of size w, likeliest first."""
     one_sided = [replace(WINDOW, back=back) for back in (w - 1, w)]
     two_sided = [replace(WINDOW, back=n, ahead=n) for n in (w, w - 1, w // 2)]

@@ -110,7 +110,7 @@ def _repeated_in_turn(editor: Editor, call: Call) -> Rewrites:
         axes = len(editor.kind(call.receiver).shape)
         for axis in range(axes):
             counts = ", ".join(call.arguments[0] if i == axis else "1" for i in range(axes))
-            yield 1, f"{editor.operand(call.receiver)}.repeat({counts})"
+            yield 1.5, f"{editor.operand(call.receiver)}.repeat({counts})"
 
 
 def _other_diagonal(editor: Editor, call: Call) -> Rewrites:

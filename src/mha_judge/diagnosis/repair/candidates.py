@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import ast
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import combinations, islice, permutations
+from itertools import combinations, islice, permutations, product
 
 from ...attention.problem import NAMES
 from ...messages import Message
@@ -86,6 +86,7 @@ class Candidates:
             yield from self._made(statement, [(1.7, "pass" if is_alone else " ")])
             yield from self._maximum_subtracted_before(statement)
             yield from self._swapped_names(statement, editor)
+            yield from self._size_throughout(statement, editor)
         if isinstance(statement, ast.Assign):
             yield from self._made(statement.value, self._like_its_siblings(statement))
             yield from self._missing_sibling(statement)
@@ -185,6 +186,18 @@ class Candidates:
                 )
                 yield Edit(1.3, first, changes)
 
+    def _size_throughout(self, statement: ast.stmt, editor: Editor) -> Iterator[Edit]:
+        """One change at each use of a size: `i * d_k` for `i` in `i, i + d_k`."""
+        reads = defaultdict(list)
+        for node in own_nodes(statement):
+            if variable(node) and not is_target(node) and editor.kind(node).type == "int":
+                reads[variable(node)].append(node)
+        for (name, nodes), other in product(reads.items(), editor.ints):
+            if len(nodes) > 1 and other != name:
+                for cost, text in (1.6, other), (1.4, grouped(f"{name} * {other}")):
+                    changes = (Change(*self.code.span(node), text) for node in nodes)
+                    yield Edit(cost, nodes[0], tuple(changes))
+
     def _like_its_siblings(self, statement: ast.Assign) -> Rewrites:
         """For V's line, the line of Q or K with V's names in it."""
         for sibling in getattr(self.code.parents[statement], "body", []):
@@ -228,13 +241,13 @@ class Candidates:
             for node in sorted(set(group) - self.off_limits, key=self.code.span):
                 between_names = tuple(WORD.split(self.code.of(node))[::2])
                 alike.setdefault(between_names, []).append(node)
-            twins.update(
-                {first: rest for first, *rest in alike.values() if rest and not variable(first)}
-            )
+            for nodes in alike.values():
+                later = {node: nodes[place:] for place, node in enumerate(nodes[:-1], 1)}
+                twins.update({node: rest for node, rest in later.items() if not variable(node)})
         return twins
 
     def _repeated(self, edit: Edit, twins: Twins) -> Iterator[Edit]:
-        """The same edit for Q, K and V."""
+        """The same edit for Q, K and V, or for K and V."""
         for first in filter(twins.get, self.code.outwards(edit.node)):
             words, parts = (
                 WORD.findall(self.code.of(first)),

@@ -1,4 +1,4 @@
-"""Edits that move one line: across a loop, or down. Every other line keeps its number."""
+"""Edits that move one line: across a loop, up or down. Every other line keeps its number."""
 
 from __future__ import annotations
 
@@ -6,15 +6,19 @@ import ast
 from collections.abc import Iterator
 
 from ...messages import Joined, Message
-from ...recording.code import Code, stored_names, variable
+from ...recording.code import Code, is_target, stored_names, variable
 from .edit import THEN, Change, Edit
 
 COST = 1.2  # as likely a slip as two arguments in the wrong order
+COST_UPWARDS, FURTHER = 1.3, 0.01  # of two moves that come to the same, the one down wins
+FURTHEST = 6  # statements
 RUNS_ONCE = Message("this line is outside a loop, but must run in each iteration.")
 RUNS_OFTEN = Message("this line runs in each iteration of its loop, but belongs outside it.")
 TOO_EARLY = Message(
-    "this line comes too early: it reads {names}, which the next step still changes."
+    "this line comes too early: it reads {names}, which a later step still changes."
 )
+TOO_LATE = Message("this line comes too late: it reads {names}, which an earlier step has changed.")
+OVERWRITTEN = Message("this line needs the old `{name}`, which the line above has overwritten.")
 
 
 def moves(code: Code, statement: ast.stmt) -> Iterator[Edit]:
@@ -23,10 +27,14 @@ def moves(code: Code, statement: ast.stmt) -> Iterator[Edit]:
     if statement not in body or code.margin(statement).strip() or "\n" in own:
         return
     place = body.index(statement)
-    yield from _down(code, statement, body[place + 1 :])
     above = body[place - 1] if place else None
     below = body[place + 1] if place + 1 < len(body) else None
     line = statement.lineno
+    if isinstance(statement, ast.Assign):
+        yield from _past(code, statement, body[place + 1 :], is_down=True)
+        yield from _past(code, statement, body[:place][::-1], is_down=False)
+        if above:
+            yield from _at_once(code, above, statement)
 
     def with_lines(first: int, sentence: Message, *new: str) -> Edit:
         start = len("".join(f"{text}\n" for text in code.lines[: first - 1]).encode())
@@ -46,14 +54,66 @@ def moves(code: Code, statement: ast.stmt) -> Iterator[Edit]:
         yield with_lines(line - 1, RUNS_OFTEN, beside(outer), code.lines[line - 2])
 
 
-def _down(code: Code, statement: ast.stmt, later: list[ast.stmt]) -> Iterator[Edit]:
-    """The move past the next statement, if that changes what this one reads."""
-    if len(later) < 2 or hasattr(later[1], "body") or not isinstance(statement, ast.Assign):
+def _past(
+    code: Code, statement: ast.Assign, others: list[ast.stmt], is_down: bool
+) -> Iterator[Edit]:
+    """The moves past each of these statements, nearest first, that updates what this one reads."""
+    read, cost = _read(statement), COST if is_down else COST_UPWARDS
+    for other, beyond in zip(others[:FURTHEST], [*others[1:], None]):
+        if not (names := read & _updated(other)):
+            if not is_down and read & _stored(other):  # it would come before its own input
+                return
+            continue
+        earlier, later = (other, beyond) if is_down else (beyond, other)
+        if there := _between(code, earlier, later, code.of(statement)):
+            sentence = TOO_EARLY if is_down else TOO_LATE
+            sentence = sentence.filled(names=Joined(f"`{name}`" for name in sorted(names)))
+            here = Change(*code.span(statement), " ")
+            yield Edit(cost, statement, (here, there), sentence=sentence)
+        cost += FURTHER
+
+
+def _between(
+    code: Code, earlier: ast.stmt | None, later: ast.stmt | None, text: str
+) -> Change | None:
+    """The insertion of a statement. It shares a line with a neighbour, which must be no block."""
+    if later and not hasattr(later, "body"):
+        start, _ = code.span(later)
+        return Change(start, start, text + THEN)
+    if earlier and not hasattr(earlier, "body"):
+        _, end = code.span(earlier)
+        return Change(end, end, THEN + text)
+    return None
+
+
+def _at_once(code: Code, earlier: ast.stmt, statement: ast.Assign) -> Iterator[Edit]:
+    """`a, b = f(a, b), g(a, b)`, where g was meant to get the old a."""
+    if not (isinstance(earlier, ast.Assign) and _updated(statement) & _read(earlier)):
         return
-    inner = (node for node in ast.walk(later[0]) if isinstance(node, ast.stmt))
-    changed = {name for part in inner for name in stored_names(part)}
-    if names := sorted(changed.intersection(map(variable, ast.walk(statement.value)))):
-        start = code.span(later[1])[0]
-        here, there = Change(*code.span(statement), " "), code.of(statement) + THEN
-        sentence = TOO_EARLY.filled(names=Joined(f"`{name}`" for name in names))
-        yield Edit(COST, statement, (here, Change(start, start, there)), sentence=sentence)
+    if names := _updated(earlier) & _read(statement):
+        pair = earlier, statement
+        targets = ", ".join(code.of(line.targets[0]) for line in pair)
+        values = ", ".join(code.of(line.value) for line in pair)
+        both = Change(*code.span(statement), f"{targets} = {values}")
+        sentence = OVERWRITTEN.filled(name=min(names))
+        if "\n" not in both.text:
+            yield Edit(COST, statement, (both, Change(*code.span(earlier), " ")), sentence=sentence)
+
+
+def _within(statement: ast.stmt) -> Iterator[ast.stmt]:
+    return (node for node in ast.walk(statement) if isinstance(node, ast.stmt))
+
+
+def _read(statement: ast.stmt) -> set[str]:
+    nodes = (node for node in ast.walk(statement) if not is_target(node))
+    augmented = (line.target for line in _within(statement) if isinstance(line, ast.AugAssign))
+    return set(map(variable, (*nodes, *augmented))) - {""}
+
+
+def _stored(statement: ast.stmt) -> set[str]:
+    return {name for line in _within(statement) for name in stored_names(line)}
+
+
+def _updated(statement: ast.stmt) -> set[str]:
+    """The variables that it gives a new value, made from their old one."""
+    return _stored(statement) & _read(statement)

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from enum import Enum, auto
 from itertools import chain, count
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -196,5 +197,7 @@ def _differ(old: Any, new: Any) -> bool:
         return not isinstance(new, tuple) or len(old) != len(new) or any(map(_differ, old, new))
     if not _is_comparable(new) or isinstance(new, tuple):
         return True
-    before, after = (np.ravel(v if isinstance(v, (int, float)) else _array(v)) for v in (old, new))  # type: ignore[arg-type]
+    if isinstance(old, int) or isinstance(new, int):  # which may be too large for NumPy
+        return not isinstance(old, Real) or not isinstance(new, Real) or old != new
+    before, after = (np.ravel(numbers_of(value)) for value in (old, new))  # type: ignore[arg-type]
     return before.size != after.size or not np.allclose(before, after, equal_nan=True)

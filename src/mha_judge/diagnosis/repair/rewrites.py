@@ -161,7 +161,7 @@ def _signs(
     for sign in signs:
         yield (
             1.1,
-            (before + re.sub(rb"[-+*/@%=!<>]+", sign.encode(), gap, count=1) + after).decode(),
+            (before + re.sub(rb"[-+*/@%=!<>&|]+", sign.encode(), gap, count=1) + after).decode(),
         )
 
 
@@ -179,6 +179,8 @@ def _binary(editor: Editor, node: ast.BinOp) -> Rewrites:
     signs = [sign for sign in SIGNS if not (is_data and sign in ("//", "%"))]
     if isinstance(right, (ast.Constant, ast.UnaryOp)):  # another power can fill the memory
         signs.append("**")
+    if sign_of(node) in "&|":
+        signs = ["&", "|"]
     yield from _signs(editor, node, left, right, signs)
     yield 1.2, editor.replaced(node, (left, editor.operand(right)), (right, editor.operand(left)))
     yield from ((1.8, editor.operand(side)) for side in (left, right))
@@ -191,7 +193,9 @@ def _misunderstood_operator(editor: Editor, node: ast.BinOp) -> Rewrites:
     left, right, sign = editor.text(node.left), editor.text(node.right), sign_of(node)
     left_type, right_type = editor.kind(node.left).type, editor.kind(node.right).type
     if sign == "*" and isinstance(node.left, ast.List) and len(node.left.elts) == 1:
-        yield 1.5, f"[{editor.text(node.left.elts[0])} for _ in range({right})]"  # no shared rows
+        item = node.left.elts[0]
+        cost = -1 if isinstance(item, ast.Call) else 1.5  # one layer for all heads is surely a slip
+        yield cost, f"[{editor.text(item)} for _ in range({right})]"
     if sign == "@" and left.endswith(".T"):
         yield 1.2, f"{left.removesuffix('.T')} @ {grouped(right)}.T"
     if sign == "+" and left_type == right_type == "list":
@@ -219,13 +223,19 @@ def _regrouped(editor: Editor, node: ast.BinOp) -> Rewrites:
 
 def _comparison(editor: Editor, node: ast.Compare) -> Rewrites:
     yield from _signs(editor, node, node.left, node.comparators[0], COMPARISONS)
+    if editor.kind(node.left).is_array:  # a window has two ends
+        own, distance = editor.operand(node), editor.operand(node.left)
+        for other_end in f"& ({distance} >= 0)", f"| ({distance} < 0)":
+            yield 1.4, grouped(f"{own} {other_end}")
 
 
 # ---- Statements
 
 
 def _augmented_assignment(editor: Editor, node: ast.AugAssign) -> Rewrites:
-    yield from _signs(editor, node, node.target, node.value, ["=", *ASSIGNING_SIGNS, "//="])
+    joins_masks = isinstance(node.op, (ast.BitAnd, ast.BitOr))
+    signs = ("&=", "|=") if joins_masks else (*ASSIGNING_SIGNS, "//=")
+    yield from _signs(editor, node, node.target, node.value, ["=", *signs])
 
 
 def _assignment(editor: Editor, node: ast.Assign) -> Rewrites:
@@ -250,6 +260,16 @@ def _items(editor: Editor, node: ast.Tuple | ast.List) -> Rewrites:
     if len(node.elts) == 2:
         yield 3, editor.text(node.elts[0])
         yield from _other_keys_and_values(editor, node)
+        yield from _one_half_negated(editor, node)
+
+
+def _one_half_negated(editor: Editor, pair: ast.Tuple | ast.List) -> Rewrites:
+    """`(-x2, x1)` for `(x2, x1)`, as a rotation needs."""
+    first, second = pair.elts
+    are_halves = editor.kind(first).is_array and editor.kind(first) == editor.kind(second)
+    if are_halves and editor.text(first) != editor.text(second):
+        for half in pair.elts:
+            yield 1.3, editor.replaced(pair, (half, f"-{editor.operand(half)}"))
 
 
 def _other_keys_and_values(editor: Editor, pair: ast.Tuple | ast.List) -> Rewrites:
@@ -279,6 +299,9 @@ def _subscript(editor: Editor, node: ast.Subscript) -> Rewrites:
 def _slice(editor: Editor, node: ast.Slice) -> Rewrites:
     if node.lower and node.upper:
         yield 1.5, editor.swapped(node, node.lower, node.upper)
+    if node.upper and not (node.lower or node.step):  # new tokens come after those in a cache
+        count = editor.operand(node.upper)
+        yield from ((0.9, f"{start}:{start} + {count}") for start in editor.ints)
     for i, width in permutations(editor.ints, 2):
         yield 3.5, f"{i} * {width}:({i} + 1) * {width}"
 

@@ -32,6 +32,7 @@ from .candidates import Candidates
 from .edit import Edit
 from .preview import Outlook, Preview
 from .progress import ProgressMeter
+from .readings import Readings
 from .safeguards import switches_off
 from .special import set_up
 
@@ -45,6 +46,7 @@ AT_SOURCE = 3 * LOOK_ON  # for the few lines that a suspect's sizes and tables c
 NOISE, CLEARLY = 0.05, 0.45
 BY_A_CRASH = 0.1  # of its gain counts, where an edit brings a crash, or only removes what crashed
 WITHIN = 0.45  # of its gain counts, where the rest of an expression may spoil the new numbers again
+ALL_OF_IT = 100.0  # for an edit that is right by another convention
 PUT_OFF = 2  # more cost, where the outlook is poor: the cheap edits of all other lines come first
 DEAREST_PLAIN_EDIT = 4  # a cost; see editor.py
 
@@ -67,6 +69,7 @@ class Repair(NamedTuple):
     mends_problem: bool  # otherwise it only gets further, and another mistake waits
     changes_form: bool  # the way to call it must be worked out again
     rival: Edit | None = None  # one on another line that mends as much
+    is_a_guess: bool = False  # it counts only if the text then passes, once it is judged anew
 
 
 @dataclass(eq=False)
@@ -94,6 +97,7 @@ class Search:
         self._has_one_fault = bool(is_featured and trace.passing and not hides_more)
         self._preview = Preview(rerunner.loaded, trace, trace.passing if is_featured else ())
         self._candidates, self._meter = Candidates(trace), ProgressMeter(rerunner, trace)
+        self._readings = Readings(trace)
         self._rivals: dict[Edit, Edit] = {}
         self._failing = Test(trace.problem, tolerance)
         self._control, self._ordinary = (
@@ -112,7 +116,10 @@ class Search:
             return Repair(edits[0], mends_problem=False, changes_form=True)
         if not (found := self._first_good(edits[:MOST_EDITS])):
             return None
-        if not found.score.passed and not self.trace.has_unmeasured_rotation:
+        is_unmeasured = self.trace.has_unmeasured_rotation and not found.score.passed
+        if is_unmeasured or found.score.gain == ALL_OF_IT:
+            return Repair(found.edit.tidied(self.code), False, changes_form=True, is_a_guess=True)
+        if not found.score.passed:
             found = self._whole_at_the_source(edits[edits.index(found.edit) + 1 :]) or found
         while plainer := self._plainer(found, edits[edits.index(found.edit) + 1 :]):
             found = plainer
@@ -152,8 +159,6 @@ class Search:
             if score > to_beat and self._is_fair(edit, score):
                 found, to_beat = Scored(edit, score), score
                 stop_at = max(stop_at, self.calls_left - _patience(score))
-                if self.trace.has_unmeasured_rotation:  # no edit could be seen to be better
-                    break
         return found
 
     def _is_worth_trying(self, edit: Edit, found: Scored, stop_at: float) -> bool:
@@ -185,6 +190,8 @@ class Search:
         if run.passes(self._failing.key):
             passed = self._passed(edit.applied(self.code))
             return Score(passed, 0.0, runs=passed > 0)
+        if self._readings.include(run.outcome.output):
+            return Score(0, ALL_OF_IT, runs=True)
         if self.trace.has_unmeasured_rotation:  # undoing a right rotation would count as progress
             gives_numbers = run.outcome.output is not None and not run.outcome.broke_down
             return Score(0, 0.0, runs=gives_numbers)
@@ -226,9 +233,9 @@ class Search:
         return passed
 
     def _is_fair(self, edit: Edit, score: Score) -> bool:
-        if self.trace.has_unmeasured_rotation and not score.passed:
-            return not edit.removes  # it is judged once the edited text has been measured
         if not score.passed and score.gain <= 0:
+            if self.trace.has_unmeasured_rotation:  # it is judged once the text has been measured
+                return not edit.removes
             # Any edit may stop a crash. But an object's layers make no sense until it is built.
             return self._has_unset_weights and self.code.is_in_constructor(edit.node)
         failure = self.trace.failure
@@ -325,6 +332,6 @@ class Search:
 
 def _patience(score: Score) -> float:
     """The calls to spend on finding a better edit than this: fewer, the more it has helped."""
-    if score.passed:
+    if score.passed or score.gain == ALL_OF_IT:
         return LOOK_ON
     return LOOK_ON / max(score.gain, 1) if score.gain >= CLEARLY else 5 * LOOK_ON

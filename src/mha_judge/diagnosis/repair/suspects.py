@@ -6,6 +6,7 @@ import ast
 from collections import defaultdict
 from collections.abc import Iterator
 
+from ...arrays import TORCH
 from ...recording.code import own_nodes, registered_buffer, stored_names, variable
 from ...recording.recorder import Step
 from ..tracing.blame import blamed
@@ -34,11 +35,11 @@ class Suspects:
         """The distance of each statement that ran. Its place in time breaks a tie."""
         starts = self._starts()
         steps_back, here = self._steps_back(starts), self.ran.index(starts[0]) if starts else 0
-        found = {}
+        found, called = {}, self._called_at_the_fault()
         for place, statement in enumerate(self.ran):
             distance = min(steps_back.get(statement, FAR), FAR)
             is_later = place > here and not self.trace.problem.calls()  # a cache leads back round
-            if is_later and self._faults and statement not in starts:
+            if is_later and self._faults and statement not in (*starts, *called):
                 distance += LATER
             if statement in steps_back and self._holds_no_data(statement):
                 distance = min(distance, 1)  # its fault shows only where it is used
@@ -46,6 +47,10 @@ class Suspects:
                 distance += LATER
             found[statement] = distance + abs(place - here) / len(self.ran) / 2
         return found
+
+    def _called_at_the_fault(self) -> set[ast.stmt]:
+        parts = (part for fault in self._faults for part in self.trace.recorder.parts(fault))
+        return {self.code.statement(part.node) for part in parts}
 
     def _is_built_rightly(self, statement: ast.stmt) -> bool:
         """Whether it is a constructor's, where one whole call is right and only steps are wrong."""
@@ -86,11 +91,22 @@ class Suspects:
             starts.append(statement_of(trace.discarded.node))
         loops = (line for line in self.ran if isinstance(line, ast.For))
         starts += [loop for loop in loops if loop.body[0] not in self.ran]
+        return starts + self._starts_of_features()
+
+    def _starts_of_features(self) -> list[ast.stmt]:
+        trace, statement_of, starts = self.trace, self.code.statement, []
+        if trace.table.knows_only_tokens and not trace.usual:
+            for step in filter(self._has_a_table, trace.made):  # with the helpers that it calls
+                starts += [statement_of(part.node) for part in (step, *trace.recorder.parts(step))]
         if trace.is_masked and trace.usual:  # a wrong mask holds no numbers that would show it
             starts += [statement_of(step.node) for step in trace.last_steps if step.is_bool]
         if trace.problem.calls() and trace.usual:  # the lines that take a cache, and hand it on
             starts += [s for s in self.ran if s.lineno not in trace.usual or self._ends_a_call(s)]
         return starts
+
+    def _has_a_table(self, step: Step) -> bool:
+        arrays = (part for part in self.trace.recorder.operands(step) if part.kind.is_array)
+        return not all(self.trace.has_data(part) or TORCH.is_weight(part.value) for part in arrays)
 
     def _ends_a_call(self, statement: ast.stmt) -> bool:
         steps = filter(None, map(self.trace.recorder.samples.get, own_nodes(statement)))
@@ -127,6 +143,7 @@ class Suspects:
         if self._is_a_size(statement):
             return True
         uses_tables = trace.is_masked or any(f.has_tables for f in trace.problem.features)
+        uses_tables |= trace.has_unmeasured_rotation or trace.table.knows_only_tokens
         is_a_weight = not self._stores[statement].isdisjoint(self._names_of_data)
         is_numbers = step.numbers is not None or step.kind.is_array
         return uses_tables and is_numbers and not is_a_weight

@@ -15,6 +15,7 @@ from ...attention import backward, forward
 from ...attention.forward import Stage
 from ...attention.problem import NAMES, Array, Problem
 from ...messages import Message, Text, term
+from ...variants.rope import Rope
 
 # A root taken in float32 moves numbers by 1e-7, and an epsilon in the softmax's sum by 1e-8.
 CLOSE, NEAR, NEAR_IN_FLOAT32 = 3e-8, 2e-6, 2e-5
@@ -45,9 +46,11 @@ X = Quantity("X", "unknown", "projection")
 Q, K = (Quantity(name, "projection", "scores", "split") for name in "QK")
 V = Quantity("V", "projection", "weighting", "split")
 TURNED = [_within("scores", Message("{name}, rotated", name=name)) for name in "QK"]
+TURNING = _within("scores", Message("terms of the rotation"))
 PRODUCTS = _within("scores", Message("Q Kᵀ, not yet scaled"))
 SCORES = Quantity(Message("the scores"), "scores", "softmax")
 WEIGHTS = Quantity(Message("the weights"), "softmax", "weighting")
+UNMASKED = Quantity(Message("the weights, with no mask"), "softmax", "weighting")
 H = Quantity(Message("the heads' outputs"), "weighting", "output", "merge")
 O = Quantity(Message("the answer O"), "output", "output", "shape")
 MILESTONES = (Q, K, V, SCORES, WEIGHTS, H, O)
@@ -81,6 +84,10 @@ def _quantities(p: Problem) -> Iterator[tuple[Quantity, Array]]:
     unturned = [heads(M) for M in forward.project(p)]
     yield from zip(MILESTONES, (*unturned, t.scores, t.weights, t.heads, heads(t.O)))
     yield from zip(TURNED, (t.Q, t.K))
+    for rope in (feature for feature in p.features if isinstance(feature, Rope)):
+        for part, M in zip("QK", unturned):
+            yield _within("scores", f"-{part}"), -M
+            yield from ((TURNING, product) for product in rope.terms(M))
     yield X, heads(p.X)
     yield from ((quantity, heads(getattr(p, name))) for name, quantity in GIVEN.items())
     for name, M in zip((Message("the keys' X"), Message("the values' X")), p.tokens()[1:]):
@@ -118,7 +125,7 @@ def _quantities(p: Problem) -> Iterator[tuple[Quantity, Array]]:
             yield Quantity(unnormalised, "weighting", "softmax"), E @ t.V
     if p.visible() is not None:
         unmasked = forward.attend((t.Q, t.K, t.V), None, p, steps).weights
-        yield Quantity(Message("the weights, with no mask"), "softmax", "weighting"), unmasked
+        yield UNMASKED, unmasked
     yield _within("softmax", Message("the weights' logarithms")), np.log(t.weights)
     yield _within("weighting", Message("weighted values")), t.weights[..., None] * t.V[:, None]
     by_head = p.W_O.reshape(p.h, p.d_k, -1)
@@ -155,6 +162,10 @@ def _all_quantities(p: Problem, sequence: Problem) -> Iterator[tuple[Quantity, A
             yield from _named_gradients(backward.gradients(p))
 
 
+def _tokens(p: Problem, sequence: Problem) -> Iterator[tuple[Quantity, Array]]:
+    return ((X, M[None]) for M in sequence.tokens())
+
+
 def hides(scores: Array | None, problem: Problem) -> bool:
     """Whether they are hidden just where the problem hides keys, and it hides some."""
     visible = problem.visible()
@@ -164,14 +175,15 @@ def hides(scores: Array | None, problem: Problem) -> bool:
 
 
 class Fingerprints:
-    def __init__(self, p: Problem) -> None:
+    def __init__(self, p: Problem, knows_only_tokens: bool = False) -> None:
+        self.knows_only_tokens = knows_only_tokens  # as for a layer on its own weights
         self.problem, self.near = p, NEAR_IN_FLOAT32 if p.float32 else NEAR
         self.floor = -np.inf if p.visible() is None else HIDDEN
         self.quantities: list[Quantity] = []
         numbers, indices, ids = [], [], dict[str, int]()
         with np.errstate(all="ignore"):
             for b, sequence in enumerate(forward.read(p).batch()):
-                for quantity, M in _all_quantities(p, sequence):
+                for quantity, M in (_tokens if knows_only_tokens else _all_quantities)(p, sequence):
                     M = M.reshape(*M.shape[:2], -1)
                     if (which := repr(quantity)) not in ids:  # it comes again in each sequence
                         ids[which] = len(ids)
@@ -181,6 +193,7 @@ class Fingerprints:
                     indices.append(np.vstack([own, np.indices(M.shape).reshape(3, -1)]).T)
         # Round numbers and repeated ones meet by chance, so they say little about their origin.
         self.is_unambiguous = len(np.unique(numbers[0].round(6) % 1)) == numbers[0].size
+        self.is_unambiguous &= not knows_only_tokens
         flat = np.concatenate(numbers)
         usable = np.isfinite(flat) & (flat != 0) & (flat != 1)
         mantissa, exponent = np.frexp(flat[usable])

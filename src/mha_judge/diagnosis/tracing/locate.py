@@ -14,7 +14,7 @@ from ...attention.problem import Problem
 from ...calling.form import Form
 from ...crash import Crash
 from ...messages import Message, Text
-from ...recording.code import stored_names, variable
+from ...recording.code import Code, stored_names, variable
 from ...recording.recorder import Step
 from ...source.text import Excerpt, Source
 from ...variants import VARIANTS
@@ -63,6 +63,7 @@ class Locator:
         crash = self._crash(node) if tells_crash else ""
         has_scores = SCORES in trace.reached
         is_unturned = trace.problem.has(Rope) and not self._is_turned
+        is_unturned |= trace.has_unmeasured_rotation
         if trace.problem.has(Backward) and node and trace.code.line_of(node) not in trace.usual:
             stages = ["backward"] if trace.usual else stages  # for a line that only it runs
         facts = trace.run.printed, bool(crash), bool(trace.usual), has_scores, is_unturned
@@ -71,24 +72,10 @@ class Locator:
             stages,
             [sentence for sentence in (*sentences, crash) if sentence],
             basis=max(basis, Basis.CRASH) if crash else basis,
-            excerpt=self._excerpt(node) if node else None,
+            excerpt=excerpt_of(node, trace.code, self.source) if node else None,
             right_so_far=right_so_far(trace, self.source, stages[0], line),
             traced=Traced(trace.problem, self.is_ordinary, *facts, self.form.always),
         )
-
-    def _excerpt(self, node: ast.AST) -> Excerpt:
-        code = self.trace.code
-        start, end = code.span(node)
-        line = code.line_at(start)
-        traced, own = code.lines[line - 1], self.source.lines[line - 1]
-        columns = (
-            code.column_at(start),
-            code.column_at(end) if code.line_at(end) == line else len(traced),
-        )
-        if traced != own:  # an earlier edit has changed the line
-            part = traced[slice(*columns)]
-            columns = (own.find(part), own.find(part) + len(part)) if part in own else (0, 0)
-        return Excerpt(self.source.place(line), own, columns)
 
     def _crash(self, node: ast.AST | None) -> Text:
         error, crash_line = Narrator(self.trace).crash(), self.trace.run.crash_line
@@ -168,6 +155,9 @@ class Locator:
         if trace.usual and (unread := self._unread_parameter()):
             sentence = Message("`{name}` is never read, so it cannot change the answer.")
             return self.at(["scores", "unknown"], unread, sentence.filled(name=unread.arg))
+        if trace.late_mask:
+            sentence = Message("it hides keys after the softmax has given them weight.")
+            return self.at(["scores"], trace.late_mask.node, sentence)
         if trace.has_unmeasured_rotation:
             return self.at([], None)
         if not (fault and noticed and self._can_be_trusted(noticed)):
@@ -176,21 +166,23 @@ class Locator:
             return self.at(["scores", "unknown"], None)  # it is given too few keys, or too many
         stages = self._stages(fault, noticed)
         if table := self._spoilt_table(fault):
-            sentence = Message(
-                "{code} is made here, and gives the wrong result where {line} uses it."
-            )
-            line = line_numbers([trace.code.line_of(fault.node)], self.source)
-            sentence = sentence.filled(code=Narrator(trace).quoted(table), line=line)
-            is_one_line = not (trace.given_table(table) or variable(table.node))
-            is_mask = table.is_bool or fault is trace.overwriter
-            return self.at(
-                ["scores"], *((table.node, sentence) if is_one_line and is_mask else [None])
-            )
+            return self._at_table(table, fault)
         if self._may_lie_elsewhere(fault, stages) or self._follows_a_wrong_turn(fault):
             return self.at(self._with_mask(stages, fault, noticed), None)
         return self.at(
             self._with_mask(stages, fault, noticed), fault.node, Narrator(trace).symptom(fault)
         )
+
+    def _at_table(self, table: Step, use: Step) -> Finding:
+        """It points at a mask that one line makes. Any other table may be spoilt further back."""
+        trace = self.trace
+        is_one_line = not (trace.given_table(table) or variable(table.node))
+        if not (is_one_line and (table.is_bool or use is trace.overwriter)):
+            return self.at(["scores"], None)
+        sentence = Message("{code} is made here, and gives the wrong result where {line} uses it.")
+        line = line_numbers([trace.code.line_of(use.node)], self.source)
+        sentence = sentence.filled(code=Narrator(trace).quoted(table), line=line)
+        return self.at(["scores"], table.node, sentence)
 
     def _spoilt_table(self, fault: Step) -> Step | None:
         """The mask or table that a right line may only be using. One that hides rightly is none."""
@@ -290,3 +282,18 @@ class Locator:
             or is_filled_piece_by_piece
             or (stages == ["weighting"] and lacks_weights)
         )
+
+
+def excerpt_of(node: ast.AST, code: Code, source: Source) -> Excerpt:
+    """The node in the user's own text. The traced one may have edits."""
+    start, end = code.span(node)
+    line = code.line_at(start)
+    traced, own = code.lines[line - 1], source.lines[line - 1]
+    columns = (
+        code.column_at(start),
+        code.column_at(end) if code.line_at(end) == line else len(traced),
+    )
+    if traced != own:  # an earlier edit has changed the line
+        part = traced[slice(*columns)]
+        columns = (own.find(part), own.find(part) + len(part)) if part in own else (0, 0)
+    return Excerpt(source.place(line), own, columns)

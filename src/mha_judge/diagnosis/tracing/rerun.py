@@ -86,6 +86,11 @@ class Rerunner:
         with hooks(__begin__=recorder.begin, __end__=end if on_step else recorder.end):
             return recorder, self._call(codes, *problems)
 
+    def redefined(self, text: str) -> Loaded:
+        """The submission with this text, which must be known to end."""
+        lines, compiled = text.split("\n"), self.loaded.script.compile
+        return self.loaded.redefined([compiled(part(lines, span)) for span in self.spans])
+
     def compiled(self, text: str, instrument: Instrument | None = None) -> CodeType:
         may_run_away = any(word in text for word in ("while", *GROWS_A_LIST))
         with warnings.catch_warnings():

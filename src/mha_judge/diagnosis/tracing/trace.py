@@ -25,7 +25,7 @@ from ...attention.backward import Backward
 from ...recording.code import variable
 from ...recording.recorder import Recorder, Step
 from ...variants.rope import Even, Rope
-from .fingerprints import CHANCE, SCORES, Fingerprints, O, hides
+from .fingerprints import CHANCE, SCORES, UNMASKED, WEIGHTS, Fingerprints, O, hides
 from .flow import Flow
 from .rerun import Run
 
@@ -76,6 +76,8 @@ class Trace(Flow):
     @cached_property
     def unknown(self) -> Step | None:
         """The first step whose unknown numbers reach the end, and never turn into known ones."""
+        if self.table.knows_only_tokens:
+            return None
         reaching = self._numbers_at_the_end()
         cleared: set[float] = set()  # known numbers were made from these
         first = earliest = None
@@ -199,6 +201,20 @@ class Trace(Flow):
                 continue
             has_constants = not self.data.issuperset(step.numbers.ravel().tolist())
             if has_constants and self._holds_scores(step) and not hides(step.numbers, p):
+                return self._writer(step)
+        return None
+
+    @cached_property
+    def late_mask(self) -> Step | None:
+        """The step that hides keys among weights which a softmax has already shared out."""
+        visible = self.problem.visible()
+        if visible is None or WEIGHTS in self.reached:
+            return None
+        for step in self.steps:
+            if step.numbers is None or step.numbers.shape[-2:] != visible.shape:
+                continue
+            hides_rightly = ((step.numbers != 0) == visible).all(axis=(-2, -1)).any()
+            if hides_rightly and self.quantities(self.held[step])[UNMASKED] > CHANCE:
                 return self._writer(step)
         return None
 

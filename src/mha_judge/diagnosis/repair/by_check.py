@@ -1,0 +1,152 @@
+"""The line at fault in a layer on its own weights: that of an edit after which its check holds.
+
+No reference knows such a layer's numbers. So the trace tells only data from tables, and the search
+begins where the two meet, and at the lines that only the failing call runs.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from ...arrays import shape_of
+from ...attention.recipes import ORDINARY
+from ...calling.loading import Loaded
+from ...calling.properties import Found, Property
+from ...messages import Message
+from ...overlay import sealed
+from ...run.outcome import Verdict
+from ...run.supervisor import Runner
+from ...run.verdicts import run_checks
+from ...variants.rope import RotaryPositions
+from ..experiments import are_alike
+from ..finding import Basis, Finding, Mend, finding_of
+from ..tracing.fingerprints import Fingerprints
+from ..tracing.flow import Flow
+from ..tracing.locate import excerpt_of
+from ..tracing.narration import line_numbers
+from ..tracing.rerun import Rerunner
+from ..tracing.trace import Trace
+from .candidates import Candidates
+from .edit import Edit
+from .fixes import fixes_for
+from .preview import Outlook, Preview
+from .safeguards import switches_off
+
+# In runs of the layer. Most edits crash or change nothing, which the preview shows far sooner.
+MOST_RUNS, PREVIEW_PRICE = 500, 0.05
+CHECK_PRICE, CORE_PRICE = 4, 25  # a broken core must be found anew
+LOOK_ON = 60  # for an edit of another line that does as well
+LEAST_KEPT = 0.8  # of the numbers in its tables
+
+
+def located(runner: Runner, check: Property, found: Found, seconds: float) -> Finding | None:
+    """A finding with a line and a fix, if an edit makes all the checks pass."""
+    original, source, held = runner.submission, runner.submission.read(), _held(runner)
+    finding: Finding | None = runner.examine(seconds, search, check, found)
+    if not (finding and finding.mend):
+        return None
+    edited = replace(source, text=finding.mend.after)
+    runner.switch(replace(original, source=edited, is_edited=True))
+    is_mended = _is_accepted(runner, {*held, check.name})
+    runner.switch(original)
+    if not is_mended:
+        return None
+    [fix] = fixes_for([finding.mend], None, source)
+    proof = Message("With one small change, it passes every check") if fix else ""
+    return replace(finding, fix=fix, proof=proof, is_whole=True)
+
+
+def _held(runner: Runner) -> set[str]:
+    """The checks of its features, which an edited text must still get."""
+    return {check.name for check in runner.form.checks if check.features}
+
+
+def _is_accepted(runner: Runner, needed: set[str]) -> bool:
+    if runner.load().verdict is not Verdict.AC:
+        return False
+    checks = [check for check in runner.form.checks if not check.is_limit]
+    results = [checked.result for checked in run_checks(runner, checks) if checked.result]
+    is_as_tested = needed <= {check.name for check in checks}
+    return is_as_tested and all(result.verdict is Verdict.AC for result in results)
+
+
+def search(loaded: Loaded, check: Property, found: Found) -> Finding | None:
+    """The worker's side: a finding with the cheapest edit that mends this check."""
+    with sealed():
+        finder = _Finder(loaded, check)
+        edits = finder.best_two()
+    if not edits:
+        return None
+    code, source, edit = finder.trace.code, finder.rerunner.source, edits[0]
+    sentences = [edit.sentence or finding_of(found).sentences[0]]
+    for rival in edits[1:]:
+        line = line_numbers([code.line_of(rival.node)], source)
+        sentences.append(Message("a change to {line} would mend it as well.", line=line))
+    mend = Mend(code.text, edit.tidied(code).applied(code), True, True, False)
+    excerpt = excerpt_of(code.statement(edit.node), code, source)
+    return Finding([found.stage], sentences, basis=Basis.REPAIR, excerpt=excerpt, mend=mend)
+
+
+class _Finder:
+    def __init__(self, loaded: Loaded, check: Property) -> None:
+        self.loaded, self.check, self.rerunner = loaded, check, Rerunner(loaded)
+        form, text = loaded.binding.form, self.rerunner.source.text
+        self._plain = form.fit(ORDINARY)
+        problem = form.fit(ORDINARY.adding(*check.features))
+        plain, self._plain_run = self.rerunner.record(text, self._plain)
+        passing = [plain] if check.features else []
+        table = Fingerprints(problem, knows_only_tokens=True)
+        self.trace = Trace(*self.rerunner.record(text, problem), table, passing)
+        self._preview, self._runs_left = Preview(loaded, self.trace, passing), float(MOST_RUNS)
+
+    def best_two(self) -> list[Edit]:
+        """The first edit that mends the check, and any of another line that comes soon after."""
+        found, line_of = list[Edit](), self.trace.code.line_of
+        for edit in Candidates(self.trace).ranked():
+            if self._runs_left <= 0 or len(found) == 2:
+                break
+            if not any(line_of(e.node) == line_of(edit.node) for e in found) and self._mends(edit):
+                found.append(edit)
+                self._runs_left = min(self._runs_left, LOOK_ON)
+        return found
+
+    def _mends(self, edit: Edit) -> bool:
+        trace, rerunner = self.trace, self.rerunner
+        self._runs_left -= PREVIEW_PRICE
+        if self._preview.outlook(edit) is not Outlook.OPEN:
+            return False
+        self._runs_left -= 1
+        text = edit.applied(trace.code)
+        outcome = rerunner.run(text, trace.problem).outcome
+        shapes = {shape_of(run.output) for run in (outcome, self._plain_run.outcome)}
+        if len(shapes) > 1 or outcome.broke_down or are_alike(outcome, trace.run.outcome):
+            return False
+        if self.check.features:  # its plain call is right
+            self._runs_left -= 1
+            if not are_alike(rerunner.run(text, self._plain).outcome, self._plain_run.outcome):
+                return False
+        self._runs_left -= CORE_PRICE if self.check.name == "core" else CHECK_PRICE
+        if not self._holds(text) or switches_off(rerunner, trace, edit, [self._plain]):
+            return False
+        return self.check.feature != RotaryPositions.name or self._keeps_its_tables(text)
+
+    def _keeps_its_tables(self, text: str) -> bool:
+        """A rotation whose pairs all turn alike would pass in any pairing."""
+        after = Flow(*self.rerunner.record(text, self.trace.problem), self.trace.table)
+        return _numbers_in_tables(after) >= LEAST_KEPT * _numbers_in_tables(self.trace)
+
+    def _holds(self, text: str) -> bool:
+        try:
+            with np.errstate(all="ignore"):
+                found = self.loaded.check(self.check.name, self.rerunner.redefined(text))
+        except Exception:  # the edit has changed the shape of its core
+            return False
+        return bool(found and found.counts == "held")
+
+
+def _numbers_in_tables(flow: Flow) -> int:
+    """How many different ones it combines with the data."""
+    operands = (part for step in flow.made for part in flow.recorder.operands(step))
+    return len({x for part in operands if not flow.has_data(part) for x in flow.held[part]})
