@@ -203,7 +203,10 @@ def layer_is_left_out(core: Core) -> Found | None:
             uses = [op for op in run.operations if twin in (value.name for value in op.inputs)]
             if shape == run.weights[name] and len(uses) > 1 and not name.endswith("bias"):
                 seen = Message("{layer} is never used, while {twin} is used twice", layer=layer)
-                at = core.runs.excerpt(uses[-1]) if _is_called_there(core, uses[-1], twin) else None
+                if len(uses) > 2:
+                    seen = Message("{layer} shares the weights of {twin}", layer=layer)
+                is_plain = len(uses) == 2 and _is_called_there(core, uses[-1], twin)
+                at = core.runs.excerpt(uses[-1]) if is_plain else None
                 return fault(seen.filled(twin=twin.removesuffix(".weight")), "projection", at=at)
         if names.layer(layer) in ("Q", "K", "V", "O") and len(run.weights[name]) == 2:
             return fault(Message("{layer} is never used", layer=layer), "projection")

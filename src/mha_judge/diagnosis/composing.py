@@ -102,7 +102,7 @@ def _joined(finding: Finding, other: Finding | None) -> Finding:
         sentences += other.sentences
         stage = stage if other.stage == "unknown" else other.stage
     if sentences and finding.traced and finding.basis is not Basis.PLAIN_FACT:
-        sentences.append(reason(stage, finding.traced))
+        sentences.append(reason(stage, finding.traced, other.mistake if other else ""))
     own_name = "unfinished" if finding.is_unfinished and not finding.excerpt else ""
     mistake = other.mistake if other else own_name
     return replace(

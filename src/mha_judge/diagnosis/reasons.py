@@ -44,10 +44,10 @@ OVERFLOW = Message(
 )
 
 
-def reason(stage: Stage, traced: Traced) -> Text:
+def reason(stage: Stage, traced: Traced, mistake: str = "") -> Text:
     """The reason for the stage or, if a simpler problem passes, for what this one has besides."""
     problem = traced.problem
-    if traced.is_unturned and stage == "scores" and not traced.passes_simpler:
+    if _lies_in_the_rotation(stage, traced, mistake):
         return RotaryPositions.reason
     features = {*problem.features} - {*traced.always} if traced.passes_simpler else problem.features
     featured = [v for v in VARIANTS if {*v.features, v.built_in} & {*features}]
@@ -60,3 +60,8 @@ def reason(stage: Stage, traced: Traced) -> Text:
         return REASONS.get(stage, "")
     is_large = forward.largest_score(problem) > LARGE_SCORE
     return OVERFLOW if is_large and stage == "softmax" else ""
+
+
+def _lies_in_the_rotation(stage: Stage, traced: Traced, mistake: str) -> bool:
+    is_known = mistake in (known.name for known in RotaryPositions.mistakes)
+    return (is_known or (traced.is_unturned and stage == "scores")) and not traced.passes_simpler

@@ -15,7 +15,9 @@ from ..calling.convention import Origin
 from ..calling.loading import Crashed, is_configuration, submissions_fault
 from ..calling.supplies import NUMBERS, Choices, for_setting, suggested
 from ..signatures import signature_of
+from ..source import names
 from ..source.names import Role, Weight
+from ..source.neighbours import neighbour_scopes
 from ..variants.parameters import NONE, Fixed, Parameter, Site
 from .target import Target
 
@@ -61,8 +63,9 @@ def _choices(
 
 def _authors_members(target: Target) -> dict[str, Any]:
     """The properties and methods of its configuration classes."""
-    kinds = (kind for name, kind in target.helpers.items() if is_configuration(name))
-    members = (pair for kind in kinds for pair in vars(kind).items())
+    scopes = target.scope, *neighbour_scopes(target.helpers)  # those hold its sections' classes
+    kinds = [kind for scope in scopes for name, kind in scope.items() if is_configuration(name)]
+    members = [pair for kind in kinds if inspect.isclass(kind) for pair in vars(kind).items()]
     return {name: member for name, member in members if _code_of(member) and name[0] != "_"}
 
 
@@ -72,11 +75,11 @@ def _code_of(member: Any) -> CodeType | None:
 
 
 def _with_what_they_read(keys: set[str], derived: dict[str, Any]) -> list[str]:
-    names = list(keys)
-    for name in names:  # it grows on the way
+    found = list(keys)
+    for name in found:  # it grows on the way
         if code := _code_of(derived.get(name)):
-            names += set(code.co_names).difference(names)
-    return names
+            found += set(code.co_names).difference(found)
+    return found
 
 
 def _sections(target: Target) -> set[str]:
@@ -85,6 +88,10 @@ def _sections(target: Target) -> set[str]:
     for node in (node for statement in target.statements for node in statement.nodes):
         if (key := _key(node)) and for_setting(Parameter(Site.SETTING, key)).first is not None:
             found.add(_key(vars(node)["value"]))
+        elif isinstance(node, ast.Assign):  # as in `cfg = config.attention`
+            name = getattr(node.targets[0], "id", _key(node.targets[0]))
+            if names.role(name) is Role.CONFIG:
+                found.add(_key(node.value))
     return found
 
 

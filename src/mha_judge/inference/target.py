@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import inspect
 import linecache
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -19,9 +20,10 @@ from ..messages import Message, UsageError
 from ..origins import Line
 from ..signatures import signature_of
 from ..source import names
-from ..source.neighbours import neighbour_scopes
+from ..source.neighbours import classes_beside, neighbour_scopes
 from ..source.statement import Statement
 from ..source.text import Declined, Excerpt, NotLoaded, Place, Source, shown_name
+from ..variants import rope
 from ..variants.parameters import Declared, Parameter, Site
 from ..variants.variant import Task
 
@@ -80,8 +82,12 @@ class Target:
 
     @cached_property
     def helpers(self) -> dict[str, type]:
-        """The classes in its file that may serve it, such as a cache or a configuration."""
+        """The classes that may serve it, such as a cache or a configuration."""
         classes = {name: value for name, value in self.scope.items() if inspect.isclass(value)}
+        wants_one = any(p.required and p.is_named(rope.OBJECT_NAME) for p in self.parameters)
+        if wants_one and not any(re.search(rope.NAMES_IT, name, re.I) for name in classes):
+            package = self.scope.get("__package__")  # its caller would import the class
+            classes.update(classes_beside(self.source.path, package, f"{rope.NAMES_IT}|pos|embed"))
         return {name: kind for name, kind in classes.items() if is_helper(name, self.name)}
 
     @cached_property

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import inspect
 import os
+import re
 import sys
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
+from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
@@ -37,6 +39,21 @@ def neighbour_scopes(scope: dict[str, Any]) -> list[dict[str, Any]]:
             if all(vars(module) is not known for known in found):
                 found.append(vars(module))
     return found[1:]
+
+
+def classes_beside(file: Path, package: str | None, words: str) -> dict[str, type]:
+    """The classes that are named by these words, in the files beside it that are so named."""
+    found: dict[str, type] = {}
+    if str(file.parent) not in sys.path:  # it may not import its neighbours
+        return found
+    for other in sorted(file.parent.glob("*.py")):
+        if other != file and other.stem.isidentifier() and re.search(words, other.stem, re.I):
+            with suppress(Exception, SystemExit), overlay.traced():  # the submission needs none
+                module = import_module(f"{package}.{other.stem}" if package else other.stem)
+                for name in re.findall(r"(?m)^class (\w+)", read_source(other).text):
+                    if re.search(words, name, re.I) and _users_module_of(module):
+                        found[name] = getattr(module, name)
+    return found
 
 
 def _users_module_of(value: Any) -> ModuleType | None:

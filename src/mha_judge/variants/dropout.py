@@ -46,7 +46,7 @@ class Dropout(Variant):
     def suppliers(self, parameter: Parameter, declared: Declared) -> list[Supplier]:
         if parameter.is_named("(?:is)?train(?:ing)?"):
             return [Switch()]
-        if not parameter.is_named(".*drop.*|p|rate"):
+        if not parameter.is_named(".*drop(?!e).*|p|rate"):  # not `d_head_rope`
             return []
         if parameter.required:
             return [Rate(), NONE]  # it may want a layer

@@ -10,15 +10,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...arrays import shape_of
+from ... import kit
+from ...attention.answer import DEFAULT_TOLERANCE
 from ...attention.recipes import ORDINARY
 from ...calling.loading import Loaded
 from ...calling.properties import Found, Property
+from ...cases.reading import load_cases
 from ...messages import Message
 from ...overlay import sealed
 from ...run.outcome import Verdict
 from ...run.supervisor import Runner
-from ...run.verdicts import run_checks
+from ...run.verdicts import judge, overall, run_checks
 from ...variants.rope import RotaryPositions
 from ..experiments import are_alike
 from ..finding import Basis, Finding, Mend, finding_of
@@ -43,13 +45,13 @@ LEAST_KEPT = 0.8  # of the numbers in its tables
 
 def located(runner: Runner, check: Property, found: Found, seconds: float) -> Finding | None:
     """A finding with a line and a fix, if an edit makes all the checks pass."""
-    original, source, held = runner.submission, runner.submission.read(), _held(runner)
+    original, source, tested = runner.submission, runner.submission.read(), {*runner.form.coverage}
     finding: Finding | None = runner.examine(seconds, search, check, found)
     if not (finding and finding.mend):
         return None
     edited = replace(source, text=finding.mend.after)
     runner.switch(replace(original, source=edited, is_edited=True))
-    is_mended = _is_accepted(runner, {*held, check.name})
+    is_mended = _is_accepted(runner) and tested <= runner.form.coverage.keys()
     runner.switch(original)
     if not is_mended:
         return None
@@ -58,24 +60,21 @@ def located(runner: Runner, check: Property, found: Found, seconds: float) -> Fi
     return replace(finding, fix=fix, proof=proof, is_whole=True)
 
 
-def _held(runner: Runner) -> set[str]:
-    """The checks of its features, which an edited text must still get."""
-    return {check.name for check in runner.form.checks if check.features}
-
-
-def _is_accepted(runner: Runner, needed: set[str]) -> bool:
+def _is_accepted(runner: Runner) -> bool:
+    """Once mended, it may have a reference after all, and so have cases."""
     if runner.load().verdict is not Verdict.AC:
         return False
+    cases = [*load_cases(kit.CASES, groups=("sample", "edge")), *runner.form.cases()]
     checks = [check for check in runner.form.checks if not check.is_limit]
-    results = [checked.result for checked in run_checks(runner, checks) if checked.result]
-    is_as_tested = needed <= {check.name for check in checks}
-    return is_as_tested and all(result.verdict is Verdict.AC for result in results)
+    results = [*judge(runner, cases, DEFAULT_TOLERANCE)]
+    results += [checked.result for checked in run_checks(runner, checks) if checked.result]
+    return overall(results) is Verdict.AC
 
 
 def search(loaded: Loaded, check: Property, found: Found) -> Finding | None:
     """The worker's side: a finding with the cheapest edit that mends this check."""
     with sealed():
-        finder = _Finder(loaded, check)
+        finder = _Finder(loaded, check, found)
         edits = finder.best_two()
     if not edits:
         return None
@@ -90,12 +89,15 @@ def search(loaded: Loaded, check: Property, found: Found) -> Finding | None:
 
 
 class _Finder:
-    def __init__(self, loaded: Loaded, check: Property) -> None:
+    def __init__(self, loaded: Loaded, check: Property, found: Found) -> None:
         self.loaded, self.check, self.rerunner = loaded, check, Rerunner(loaded)
         form, text = loaded.binding.form, self.rerunner.source.text
-        self._plain = form.fit(ORDINARY)
         problem = form.fit(ORDINARY.adding(*check.features))
-        plain, self._plain_run = self.rerunner.record(text, self._plain)
+        # The checks do not see the layers around the core, so a call that is right must stay as it
+        # is: a plain one, or else one on a single token, where no position or score counts.
+        self._kept = form.fit(ORDINARY if check.features else ORDINARY.but(X=ORDINARY.X[:1]))
+        self._is_in_a_layer = found.stage == "projection"
+        plain, self._kept_run = self.rerunner.record(text, self._kept)
         passing = [plain] if check.features else []
         table = Fingerprints(problem, knows_only_tokens=True)
         self.trace = Trace(*self.rerunner.record(text, problem), table, passing)
@@ -109,8 +111,8 @@ class _Finder:
                 break
             if not any(line_of(e.node) == line_of(edit.node) for e in found) and self._mends(edit):
                 found.append(edit)
-                self._runs_left = min(self._runs_left, LOOK_ON)
-        return found
+                self._runs_left = min(self._runs_left, LOOK_ON * (4 if edit.adds else 1))
+        return sorted(found, key=lambda edit: edit.adds)  # which may only make up for a slip
 
     def _mends(self, edit: Edit) -> bool:
         trace, rerunner = self.trace, self.rerunner
@@ -120,17 +122,21 @@ class _Finder:
         self._runs_left -= 1
         text = edit.applied(trace.code)
         outcome = rerunner.run(text, trace.problem).outcome
-        shapes = {shape_of(run.output) for run in (outcome, self._plain_run.outcome)}
-        if len(shapes) > 1 or outcome.broke_down or are_alike(outcome, trace.run.outcome):
+        if outcome.output is None or outcome.broke_down or are_alike(outcome, trace.run.outcome):
             return False
-        if self.check.features:  # its plain call is right
-            self._runs_left -= 1
-            if not are_alike(rerunner.run(text, self._plain).outcome, self._plain_run.outcome):
-                return False
+        if not self._keeps_what_is_right(edit, text):
+            return False
         self._runs_left -= CORE_PRICE if self.check.name == "core" else CHECK_PRICE
-        if not self._holds(text) or switches_off(rerunner, trace, edit, [self._plain]):
+        if not self._holds(text) or switches_off(rerunner, trace, edit, [self._kept]):
             return False
         return self.check.feature != RotaryPositions.name or self._keeps_its_tables(text)
+
+    def _keeps_what_is_right(self, edit: Edit, text: str) -> bool:
+        if self._is_in_a_layer:
+            return self.trace.code.is_in_constructor(edit.node)
+        self._runs_left -= 1
+        after = self.rerunner.run(text, self._kept).outcome
+        return after.output is not None and are_alike(after, self._kept_run.outcome)
 
     def _keeps_its_tables(self, text: str) -> bool:
         """A rotation whose pairs all turn alike would pass in any pairing."""

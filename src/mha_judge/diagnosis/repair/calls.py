@@ -110,7 +110,8 @@ def _repeated_in_turn(editor: Editor, call: Call) -> Rewrites:
         axes = len(editor.kind(call.receiver).shape)
         for axis in range(axes):
             counts = ", ".join(call.arguments[0] if i == axis else "1" for i in range(axes))
-            yield 1.5, f"{editor.operand(call.receiver)}.repeat({counts})"
+            cost = 1.5 if axes == 4 else 1  # key heads are usually meant to come in runs
+            yield cost, f"{editor.operand(call.receiver)}.repeat({counts})"
 
 
 def _other_diagonal(editor: Editor, call: Call) -> Rewrites:

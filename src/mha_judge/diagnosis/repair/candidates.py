@@ -83,7 +83,8 @@ class Candidates:
                 yield from self._additions(node, statement, editor)
         if is_simple:
             is_alone = len(getattr(self.code.parents[statement], "body", ())) == 1
-            yield from self._made(statement, [(1.7, "pass" if is_alone else " ")])
+            cost = 1.2 if isinstance(statement, ast.Assign) and _is_an_update(statement) else 1.7
+            yield from self._made(statement, [(cost, "pass" if is_alone else " ")])
             yield from self._maximum_subtracted_before(statement)
             yield from self._swapped_names(statement, editor)
             yield from self._size_throughout(statement, editor)
@@ -134,11 +135,23 @@ class Candidates:
             changes = (Change(*self.code.span(p), texts[name]) for p, name in names.items())
             return Edit(cost, next(iter(names)), tuple(changes))
 
+        yield from self._axis_throughout(function)
         if texts.keys() - {"self"} != set(NAMES):
             for first, second in islice(combinations(own, 2), MOST_REORDERINGS):
                 yield reordered(2, {first: second.arg, second: first.arg})
         elif misplaced := {p: name for p, name in zip(own[-len(NAMES) :], NAMES) if p.arg != name}:
             yield reordered(-3, misplaced)  # the statement's names in another order: a sure slip
+
+    def _axis_throughout(self, function: ast.FunctionDef) -> Iterator[Edit]:
+        """The last axis for another, in both a softmax's maximum and its sum."""
+        axes = defaultdict(list)
+        for node in ast.walk(function):
+            if isinstance(node, ast.keyword) and node.arg in ("axis", "dim"):
+                axes[self.code.of(node.value)].append(node.value)
+        for axis, nodes in axes.items():
+            if len(nodes) == 2 and axis != "-1":
+                nodes.sort(key=self.code.span)
+                yield Edit(0.8, nodes[0], tuple(Change(*self.code.span(n), "-1") for n in nodes))
 
     def _scalings(self, node: ast.AST, editor: Editor) -> Rewrites:
         """A missing scale belongs where Q Kᵀ is made, and again on the way back."""
@@ -203,6 +216,8 @@ class Candidates:
         for sibling in getattr(self.code.parents[statement], "body", []):
             if sibling is statement or not isinstance(sibling, ast.Assign):
                 continue
+            if _is_an_update(statement) and not _is_an_update(sibling):
+                continue
             for old, new in permutations(PARTS, 2):
                 if self._renamed(variable(sibling.targets[0]), old, new) == variable(
                     statement.targets[0]
@@ -213,7 +228,7 @@ class Candidates:
     def _missing_sibling(self, statement: ast.Assign) -> Iterator[Edit]:
         """After `q = turn(q)`, the same for k."""
         target, text = variable(statement.targets[0]), self.code.of(statement)
-        if "\n" in text or target not in map(variable, ast.walk(statement.value)):
+        if "\n" in text or not _is_an_update(statement):
             return
         _, end = self.code.span(statement)
         for old, new in permutations(PARTS, 2):
@@ -259,3 +274,8 @@ class Candidates:
                 text = "".join(names.get(part, part) for part in parts)
                 changes.append(Change(*self.code.span(twin), text))
             yield edit._replace(changes=tuple(changes))
+
+
+def _is_an_update(statement: ast.Assign) -> bool:
+    """Whether it reads the variable that it assigns, as `q = turn(q)` does."""
+    return variable(statement.targets[0]) in map(variable, ast.walk(statement.value))

@@ -32,6 +32,7 @@ CALLS_FOR_A_LINE = 1200  # without --fix, since the trace may name the line if n
 MOST_COUNTEREXAMPLES = 2  # each starts a search again
 FRESH_PROBLEMS, FRESH_SEED = 40, 20_481  # no case has this seed
 EVERY_CASE, SMALL_CASES = Message("every case"), Message("all the small cases")
+EVERY_CHECK = Message("every check")
 WITHIN_LIMITS = Message("every case but the large ones, on which it breaks a limit")
 
 
@@ -60,7 +61,10 @@ class Mending:
         """It leaves the submission as it found it."""
         form, outcomes = self.experiments.form, self.experiments.outcomes
         try:
-            if self._mend() and self.findings and self._name_mistakes(outcomes):
+            is_mended = self._mend() and self.findings
+            if self.experiments.form.is_on_own_weights:
+                self._prove_by_checks()
+            elif is_mended and self._name_mistakes(outcomes):
                 self.faults_left = self._faults_of_checks()
                 self.proof = None if self.faults_left else self._proof_on_large_cases()
         except OutOfTime:  # an edit that breaks a limit is no repair
@@ -74,6 +78,13 @@ class Mending:
         """Whether edits mend it all, or one in another file, which is never offered, passes."""
         is_next_door = any(f.basis is Basis.REPAIR and not f.mend for f in self.findings)
         return bool(self.proof) or is_next_door
+
+    def _prove_by_checks(self) -> None:
+        """For a layer that runs at last, and turns out to have no reference."""
+        if self.findings[-1].mend and not self._faults_of_checks():
+            self.proof = EVERY_CHECK
+        else:
+            self.findings = [self.findings[0].without_mend or self.findings[0]]
 
     def _mend(self) -> bool:
         """Whether the text passes all the small problems in the end."""
@@ -139,6 +150,8 @@ class Mending:
     def _trials(self) -> Iterator[Trial]:
         """The judge's own problems come first, so that no hint depends on the chosen cases."""
         run, form = self.experiments.run, self.experiments.form
+        if form.is_on_own_weights:
+            return
         yield from map(run, to_trace(form).every())
         own = [*(case.problem for case in form.cases()), *quick_cases()]
         yield from map(run, sorted(filter(form.takes, own), key=lambda problem: problem.X.size))

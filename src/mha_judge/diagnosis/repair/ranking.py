@@ -79,7 +79,7 @@ class Ranking:
         if not isinstance(statement, (ast.Assign, ast.AugAssign)):
             return 0.0
         old, new = _outline(self.code.of(statement)), _outline(edited(self.code, statement, edit))
-        if old == new:
+        if new in (old, ""):  # a step too many is often a copy of its siblings
             return 0.0
         broken = BREAKS_A_PATTERN if self._outlines[old] > 1 else 0.0
         return broken + JOINS_A_PATTERN * min(self._outlines[new], 2)

@@ -302,6 +302,7 @@ def _slice(editor: Editor, node: ast.Slice) -> Rewrites:
     if node.upper and not (node.lower or node.step):  # new tokens come after those in a cache
         count = editor.operand(node.upper)
         yield from ((0.9, f"{start}:{start} + {count}") for start in editor.ints)
+        yield from ((1.0, f"{end} - {count}:{end}") for end in editor.ints)
     for i, width in permutations(editor.ints, 2):
         yield 3.5, f"{i} * {width}:({i} + 1) * {width}"
 

@@ -47,6 +47,7 @@ NOISE, CLEARLY = 0.05, 0.45
 BY_A_CRASH = 0.1  # of its gain counts, where an edit brings a crash, or only removes what crashed
 WITHIN = 0.45  # of its gain counts, where the rest of an expression may spoil the new numbers again
 ALL_OF_IT = 100.0  # for an edit that is right by another convention
+UNTURNED = 0.1  # for one that is right without the rotation, which it may have dropped
 PUT_OFF = 2  # more cost, where the outlook is poor: the cheap edits of all other lines come first
 DEAREST_PLAIN_EDIT = 4  # a cost; see editor.py
 
@@ -116,8 +117,7 @@ class Search:
             return Repair(edits[0], mends_problem=False, changes_form=True)
         if not (found := self._first_good(edits[:MOST_EDITS])):
             return None
-        is_unmeasured = self.trace.has_unmeasured_rotation and not found.score.passed
-        if is_unmeasured or found.score.gain == ALL_OF_IT:
+        if self.trace.has_unmeasured_rotation or found.score.gain == ALL_OF_IT:
             return Repair(found.edit.tidied(self.code), False, changes_form=True, is_a_guess=True)
         if not found.score.passed:
             found = self._whole_at_the_source(edits[edits.index(found.edit) + 1 :]) or found
@@ -187,6 +187,8 @@ class Search:
             progress = self._meter.start
         else:
             run, progress = self._meter.run(edit)
+        if run.passes(self._failing.key) and self.trace.has_unmeasured_rotation:
+            return Score(0, UNTURNED, runs=True)
         if run.passes(self._failing.key):
             passed = self._passed(edit.applied(self.code))
             return Score(passed, 0.0, runs=passed > 0)

@@ -41,7 +41,8 @@ class Suspects:
             is_later = place > here and not self.trace.problem.calls()  # a cache leads back round
             if is_later and self._faults and statement not in (*starts, *called):
                 distance += LATER
-            if statement in steps_back and self._holds_no_data(statement):
+            sets_sizes = self.trace.run.crash and self.code.is_in_constructor(statement)
+            if statement in steps_back and (sets_sizes or self._holds_no_data(statement)):
                 distance = min(distance, 1)  # its fault shows only where it is used
             if self._is_built_rightly(statement):
                 distance += LATER
@@ -101,14 +102,17 @@ class Suspects:
         if trace.is_masked and trace.usual:  # a wrong mask holds no numbers that would show it
             starts += [statement_of(step.node) for step in trace.last_steps if step.is_bool]
         if trace.problem.calls() and trace.usual:  # the lines that take a cache, and hand it on
-            starts += [s for s in self.ran if s.lineno not in trace.usual or self._ends_a_call(s)]
+            starts += [s for s in self.ran if s.lineno not in trace.usual or self._hands_on(s)]
         return starts
 
     def _has_a_table(self, step: Step) -> bool:
         arrays = (part for part in self.trace.recorder.operands(step) if part.kind.is_array)
         return not all(self.trace.has_data(part) or TORCH.is_weight(part.value) for part in arrays)
 
-    def _ends_a_call(self, statement: ast.stmt) -> bool:
+    def _hands_on(self, statement: ast.stmt) -> bool:
+        """Whether it keeps something on the layer, or is the call's last `return`."""
+        if any("." in name for name in self._stores[statement]):
+            return not self.code.is_in_constructor(statement)
         steps = filter(None, map(self.trace.recorder.samples.get, own_nodes(statement)))
         return isinstance(statement, ast.Return) and not any(map(self.trace.calls, steps))
 

@@ -46,6 +46,10 @@ class Locator:
             if misfit and isinstance(node, ast.Assign) and f"self.{misfit}" in stored_names(node):
                 sentence = Message("`self.{name}` has the wrong size: each head needs d_k outputs.")
                 return self.at(["projection"], node.value, sentence.filled(name=misfit))
+        return self._at_a_missing_name()
+
+    def _at_a_missing_name(self) -> Finding:
+        """The crash, with its place if it cannot have been caused elsewhere."""
         failure, crash = self.trace.failure, Crash(self.trace.run.crash or Exception())
         is_its_own = crash.missing_attribute or crash.missing_name
         return self.at([], failure.node if failure and is_its_own else None)
@@ -159,7 +163,7 @@ class Locator:
             sentence = Message("it hides keys after the softmax has given them weight.")
             return self.at(["scores"], trace.late_mask.node, sentence)
         if trace.has_unmeasured_rotation:
-            return self.at([], None)
+            return self._at_a_missing_name()
         if not (fault and noticed and self._can_be_trusted(noticed)):
             return self.at([], self._test_that_crashed())
         if trace.problem.calls() and trace.usual and trace.stage_of(noticed) == "softmax":
