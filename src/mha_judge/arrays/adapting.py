@@ -33,6 +33,7 @@ class Adapter:
 
     ready_made: list[ReadyMadeCall] = field(default_factory=list)
     has_moved: bool = False  # a tensor from a GPU to the CPU
+    has_projected: bool = False  # a linear layer has taken its input
 
     def operate(self, function: Any, args: Any, keywords: Any) -> Any:
         name = getattr(function, "__name__", "")
@@ -47,7 +48,9 @@ class Adapter:
             return args[0].detach().clone()
         if "attention" in name:
             return self._attend(function, list(args), dict(keywords))
-        return function(*args, **keywords)
+        result = function(*args, **keywords)
+        self.has_projected |= name == "linear"
+        return result
 
     def _on_cpu(self, device: Any) -> Any:
         is_gpu = isinstance(device, (str, sys.modules["torch"].device)) and GPU.fullmatch(

@@ -220,7 +220,7 @@ def _agrees_with_a_plain_call(features: tuple[Feature, ...], subject: Subject) -
         return fault(
             seen, "unknown", at=subject.target.excerpt_at(attempt.crash.place), crashes=True
         )
-    if attempt.output is None:
+    if attempt.output is None or attempt.output.shape != wanted.shape:
         return fault(Message("its output has the wrong shape"), "shape")
     errors = np.nan_to_num(np.abs(attempt.output - wanted), nan=np.inf)
     i, j = np.unravel_index(errors.argmax(), errors.shape)

@@ -187,7 +187,10 @@ def _running(prober: Prober, signature: Signature) -> Iterator[Convention]:
     """The conventions in which the tokens meet or, if they meet in none, one that gives numbers."""
     apart, outputs = list[Convention](), set[bytes]()
     for tried in islice(_attempts(prober, signature), MOST_ATTEMPTS):
-        if tried.output is None or not np.isfinite(tried.output).all():
+        if tried.output is None:
+            continue
+        if not np.isfinite(tried.output).all():
+            outputs.add(b"NaN")  # so the tokens may well have met
             continue
         if (numbers := tried.output.round(4).tobytes()) in outputs:
             continue

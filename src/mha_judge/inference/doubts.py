@@ -31,7 +31,7 @@ from ..source.entry import ADAPTER
 from ..source.live import closure_of
 from ..source.names import INPUTS, SIZES, Role, Weight
 from ..source.text import Declined
-from ..variants import VARIANTS, cache
+from ..variants import VARIANTS, cache, window
 from ..variants.groups import KEY_HEADS
 from ..variants.parameters import Fixed, Parameter, Site, Supplier
 from .declining import Step, declined
@@ -45,6 +45,7 @@ USUAL = random_problem(5, 512, 8)  # the sizes that people write their code for
 IN_WHOLE_BLOCKS = random_problem(128, 6, 2)
 FIXED_LENGTHS = range(25, 1025)  # more than any size of the probe, and still quick
 EXTRAS = r"(?i:alibi|xpos|^elu$|softcap|(?:layer|rms|batch|group|q|k)_?norm)|^Embedding$|^Conv[12]d"
+SURE = f"{KEY_HEADS}|{window.NAME}|dropout"  # parameters for which any usual number will do
 OTHER_ARRAYS = "__(?:mat)?mul__"
 ONE_STEP = "(?i)step|decod|increment|_new|new_|_t$"
 OWN_NUMBERS = Message(
@@ -205,14 +206,14 @@ def _breaks_at_any_size(failure: Failure) -> bool:
     """Whether it crashes or gives NaN, though the judge had to choose nothing but its sizes."""
     supplies = failure.convention.supplies.items()
     chosen = [p for p, supply in supplies if p.required and isinstance(supply, Supplier)]
-    is_only_sizes = all(p.site is not Site.SETTING and p.is_named(KEY_HEADS) for p in chosen)
+    is_only_sizes = all(p.site is not Site.SETTING and p.is_named(SURE) for p in chosen)
     if not (is_only_sizes and _breaks(failure.tried)):
         return False
     return _breaks(failure.prober.attempt(failure.convention, USUAL))
 
 
 def _breaks(tried: Tried) -> bool:
-    has_nan = tried.output is not None and np.isnan(tried.output).any()
+    has_nan = tried.output is not None and not np.isfinite(tried.output).all()
     return bool(has_nan or (tried.crash and not tried.refused))
 
 
@@ -345,7 +346,7 @@ def _own_numbers(failure: Failure) -> Doubt | None:
 
 
 def _breaks_after_projecting(failure: Failure) -> bool:
-    """Whether a module took its tokens rightly, and then breaks on one or many, at any size.
+    """Whether a module took its tokens rightly, and then gives NaN or always crashes, at any size.
 
     Its tables, such as a rotation's, are then no reason to decline it.
     """
@@ -355,8 +356,22 @@ def _breaks_after_projecting(failure: Failure) -> bool:
     required = (p for p in convention.supplies if p.required and p.site is Site.CALL)
     if any(convention.supplies[parameter] not in INPUTS for parameter in required):
         return False  # the judge's own table or position may be the cause
-    breaks = all(_breaks(prober.attempt(convention, p)) for p in (USUAL, random_problem(1, 512, 8)))
+    others = [USUAL, random_problem(1, 512, 8)] if failure.tried.crash else [USUAL]
+    breaks = all(_breaks(prober.attempt(convention, problem)) for problem in others)
+    if breaks and convention.has_unset_weights:
+        return failure.tried.has_projected and _has_plain_sizes(convention)
     return breaks and Held(prober, convention).has_projections
+
+
+def _has_plain_sizes(convention: Convention) -> bool:
+    """Whether no rank, setting or default of its author's may misfit the judge's sizes."""
+    for parameter, supply in convention.supplies.items():
+        is_sure = supply in (Role.WIDTH, Role.HEADS) or parameter.is_named(SURE)
+        is_sure |= names.role(parameter.name) in (Role.MAX_LENGTH, Role.BATCH_SIZE)
+        is_a_size = parameter.required or parameter.is_count
+        if parameter.site is Site.CONSTRUCTOR and is_a_size and not is_sure:
+            return False
+    return convention.origin is Origin.CLASS
 
 
 def _has_own_numbers(failure: Failure, problem: Problem, other: Problem) -> bool:
@@ -398,7 +413,7 @@ def _call_not_understood(failure: Failure) -> Doubt | None:
     if crash and crash.is_in_constructor:
         return None
     held = Held(failure.prober, failure.convention)
-    if held.has_scores or held.has_projections:
+    if held.has_scores or held.has_projections or _breaks_after_projecting(failure):
         return None
     if _crashes_anyway(failure) if crash else _is_plainly_wrong(failure):
         return None

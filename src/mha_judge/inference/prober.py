@@ -38,6 +38,7 @@ class Tried(Attempt):
     """An attempt, with the convention that it was made in."""
 
     convention: Convention = field(default=None, repr=False)  # type: ignore[assignment]
+    has_projected: bool = False
 
 
 class _Lines:
@@ -106,6 +107,7 @@ class Prober:
             convention=convention,
             arguments=called.arguments or {},
             ready_made=called.adapter.ready_made,
+            has_projected=called.adapter.has_projected,
         )
         return replace(tried, right=self.gives(tried, problem))
 

@@ -12,6 +12,8 @@ from functools import lru_cache
 
 from ...recording.code import Code, is_target, own_nodes, variable
 from ...recording.kinds import UNKNOWN
+from ...source import names
+from ...source.names import Role
 from ..tracing.trace import Trace
 from .edit import Edit
 from .editor import Editor
@@ -56,8 +58,8 @@ class Ranking:
         is_used_once = self.reads[name] == 1 and name not in self._loop_names
         if not is_used_once:
             return 0.0
-        if not editor.kind(node).shape:
-            return USED_ONCE
+        if not editor.kind(node).shape:  # but one that is named as a size is meant to be that
+            return 0.0 if names.role(name.removeprefix("self.")) is Role.HEAD_WIDTH else USED_ONCE
         return 0.0 if self.trace.noticed else ARRAY_USED_ONCE
 
     def with_unused_names(self, edit: Edit, editor: Editor) -> Edit:

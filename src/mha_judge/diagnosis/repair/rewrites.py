@@ -67,9 +67,17 @@ def _variable(editor: Editor, node: ast.AST) -> Rewrites:
     for other, its_kind in editor.scope.items():
         if (cost := _cost_of_renaming(kind, its_kind, _unlike(name, other))) is not None:
             yield cost, other
+    if kind and _is_a_passed_object(editor, node, kind):
+        yield from ((1.8, other) for other in editor.scope if ("." in other) == ("." in name))
     if kind and kind.type == "int":
         yield from ((2.5, number) for number in ("0", "1", "-1"))
         yield from ((3.5, f"{array}.shape[-1]") for array in editor.named("array", "tensor"))
+
+
+def _is_a_passed_object(editor: Editor, node: ast.AST, kind: Kind) -> bool:
+    """Such as a layer, where a rate or a size was meant."""
+    is_called = getattr(editor.code.parents[node], "func", None) is node
+    return kind.type[:1].isupper() and kind.type != "NoneType" and not is_called
 
 
 def _cost_of_renaming(old: Kind | None, new: Kind, unlike: float) -> float | None:
@@ -127,7 +135,7 @@ def _constant(editor: Editor, node: ast.Constant) -> Rewrites:
 
 def _number(editor: Editor, value: float) -> Rewrites:
     near = [value - 1, value + 1, -value] if value == int(value) else [-value]
-    usual = [0.5, -0.5, 0.0, 1.0] if isinstance(value, float) else [-1, 0, 1, 2, -2, 3, 0.5]
+    usual = [0.5, -0.5, 0.0, 1.0] if isinstance(value, float) else [-1, 0, 1, 2, -2, 3, 0.5, -0.5]
     yield from ((1, grouped(repr(number))) for number in near)
     yield from ((1.3, grouped(repr(number))) for number in usual)
     yield from ((2, name) for name in editor.ints)

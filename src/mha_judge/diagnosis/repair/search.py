@@ -25,6 +25,8 @@ from ...arrays import TORCH
 from ...attention.answer import Key, Tolerance, model_key
 from ...attention.problem import Problem
 from ...recording.code import stored_names, variable
+from ...source import names
+from ...source.names import Role
 from ..problems import ToTrace
 from ..tracing.rerun import Rerunner, Run
 from ..tracing.trace import Trace
@@ -200,7 +202,10 @@ class Search:
         brings_a_crash = run.crash and not self.trace.run.crash
         share = BY_A_CRASH if brings_a_crash else self._share_of_gain(edit)
         gain = round(share * (progress - self._meter.start), 2)
-        return Score(0, 0.0 if 0 < gain < NOISE else gain, runs=not run.crash)
+        return Score(0, 0.0 if 0 < gain < NOISE else gain, runs=self._runs(run))
+
+    def _runs(self, run: Run) -> bool:
+        return run.outcome.output is not None if self._has_unset_weights else not run.crash
 
     def _share_of_gain(self, edit: Edit) -> float:
         if edit.removes and self.trace.run.crash:
@@ -238,8 +243,7 @@ class Search:
         if not score.passed and score.gain <= 0:
             if self.trace.has_unmeasured_rotation:  # it is judged once the text has been measured
                 return not edit.removes
-            # Any edit may stop a crash. But an object's layers make no sense until it is built.
-            return self._has_unset_weights and self.code.is_in_constructor(edit.node)
+            return self._has_unset_weights and self._may_be_judged_anew(edit)
         failure = self.trace.failure
         if edit.removes and failure and self.trace.run.crash and self.trace.given_table(failure):
             return False  # it would drop a mask or a rotation that only has the wrong size
@@ -249,6 +253,11 @@ class Search:
         is_patch = edit.adds and self.trace.unusual and self._line(edit) in self.trace.usual
         problems = [test.problem for test in self._tests]
         return not (is_patch or switches_off(self.rerunner, self.trace, edit, problems))
+
+    def _may_be_judged_anew(self, edit: Edit) -> bool:
+        """For an edit that stops a crash, in a layer whose weights the judge could not set."""
+        is_plain = not (edit.adds or edit.removes or self.rerunner.loaded.binding.misfit)
+        return is_plain or self.code.is_in_constructor(edit.node)
 
     def _breaks_the_ordinary(self, edit: Edit) -> bool:
         test = self._ordinary
@@ -325,6 +334,9 @@ class Search:
         node, trace = found.edit.node, self.trace
         step = trace.recorder.samples.get(node)
         if not (step and variable(node) and step.has_ended) or trace.has_data(step):
+            return None
+        is_named_so = names.role(variable(node).removeprefix("self.")) is Role.HEAD_WIDTH
+        if is_named_so and step.kind.type == "int" and step.value == trace.problem.d_k:
             return None
         is_copied = isinstance(self.code.parents[node], ast.Assign)  # as in `d_k = d_model`
         # A size that others read may be right for them, unless everything passes.

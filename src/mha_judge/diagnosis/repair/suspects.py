@@ -30,6 +30,8 @@ class Suspects:
         self._stores = {line: stored_names(line) for line in self.ran}
         self._names_of_data = {variable(s.node) for s in trace.last_steps if trace.has_data(s)}
         self._faults = [step for step in (blamed(trace), trace.unknown or trace.failure) if step]
+        if trace.has_unmeasured_rotation and trace.failure:  # it makes unknown numbers rightly
+            self._faults = [trace.failure]
 
     def distances(self) -> dict[ast.stmt, float]:
         """The distance of each statement that ran. Its place in time breaks a tie."""

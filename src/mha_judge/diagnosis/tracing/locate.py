@@ -21,7 +21,7 @@ from ...variants import VARIANTS
 from ...variants.rope import Rope
 from ..finding import Basis, Finding, Traced
 from .blame import blamed
-from .fingerprints import SCORES, TURNED, WEIGHTS, Fingerprints, H, K, O, Q, hides
+from .fingerprints import SCORES, TURNED, WEIGHTS, Fingerprints, H, K, O, Q, V, hides
 from .flow import Flow
 from .milestones import next_step, right_so_far
 from .narration import Narrator, line_numbers
@@ -279,13 +279,21 @@ class Locator:
         # A line that serves a simpler problem may only be given something else in this one.
         is_featured = {*trace.problem.features} - {*self.form.always}
         serves_elsewhere = bool(is_featured and trace.is_usual(fault))
+        lacks_values = V not in trace.reached and not self.form.is_projected
         return (
             may_be_a_callers
+            or self._has_a_factor_from_elsewhere(fault)
             or serves_elsewhere
             or may_be_a_tables
             or is_filled_piece_by_piece
-            or (stages == ["weighting"] and lacks_weights)
+            or (stages == ["weighting"] and (lacks_weights or lacks_values))
         )
+
+    def _has_a_factor_from_elsewhere(self, fault: Step) -> bool:
+        """Such as a scale that the constructor has set."""
+        operands = self.trace.recorder.operands(fault)
+        factors = (part for part in operands if variable(part.node) and part.kind.type == "float")
+        return any(not self.trace.has_data(factor) for factor in factors)
 
 
 def excerpt_of(node: ast.AST, code: Code, source: Source) -> Excerpt:
