@@ -28,9 +28,11 @@ from .messages import Joined, JudgeError, Message, UsageError
 from .report import terminal
 from .report.language import speaking
 from .report.verdicts import Report
+from .run.aside import Aside
 from .run.opening import open_runner
 from .run.outcome import BaseRunner, Limits, Submission, Verdict
 from .run.process import WorkerProcess
+from .run.supervisor import Runner
 from .run.verdicts import Checked, Result, judge, overall, run_checks, smallest_failure
 from .variants import VARIANTS, causal, mask
 from .variants.variant import Task
@@ -227,16 +229,17 @@ def report_on(
     stored: Sequence[Case] = (),
     on_verdict: Callable[[Judgement], object] = lambda _: None,
     worker: WorkerProcess | None = None,
+    aside: Aside | None = None,
 ) -> Report:
     """`on_verdict` runs before the diagnosis. A caller that judges many times may give `stored`,
-    which is `options.stored_cases()`, and a worker that has started already.
+    which is `options.stored_cases()`, a worker that has started already, and a second one to
+    take the large cases.
     """
     turn = _ONE_LIVE_RUN if submission.is_live else nullcontext()
     with JudgeError.blaming(), turn, open_runner(submission, options.limits, worker) as runner:
         cases = _cases(runner, options, stored or options.stored_cases())
-        results = _results(runner, options, cases)
+        results, checked = _judged(runner, options, cases, submission.task, aside)
         form, findings = runner.load().form, list[Finding]()
-        checked = _checked(runner, options, results, submission.task)
         of_checks = [result for _, _, result in checked if result]
         if not (results or of_checks):
             raise UsageError("none of the chosen cases applies to this submission")
@@ -255,6 +258,19 @@ def report_on(
             options = replace(options, case=[failure.case.name], group=[])
         rerun = options.command(submission.target)
     return Report.of(replace(judgement, findings=findings), rerun, options.verbose)
+
+
+def _judged(
+    runner: BaseRunner, options: Options, cases: Sequence[Case], task: Task, aside: Aside | None
+) -> tuple[list[Result], list[Checked]]:
+    if not (aside and type(runner) is Runner) or options.fail_fast:
+        results = _results(runner, options, cases)
+        return results, _checked(runner, options, results, task)
+    large = aside.judge([case for case in cases if case.group == "large"], options.tolerance)
+    results = _results(runner, options, [case for case in cases if case.group != "large"])
+    checked, places = _checked(runner, options, results, task), list(map(id, cases))
+    results = sorted([*results, *large.result()], key=lambda result: places.index(id(result.case)))
+    return results, [] if overall(results).is_wrong else checked
 
 
 def _results(runner: BaseRunner, options: Options, cases: Sequence[Case]) -> list[Result]:

@@ -13,8 +13,8 @@ from tempfile import TemporaryDirectory
 from time import perf_counter
 
 from mha_judge import kit
-from mha_judge.commands.grade.pool import cores
 from mha_judge.report.terminal import progress
+from mha_judge.run.system import cores
 
 FILES = int(sys.argv[1]) if sys.argv[1:] else 60
 SUBMISSIONS = kit.ROOT / "tests" / "submissions"

@@ -12,7 +12,7 @@ from threading import Thread
 
 import pytest
 
-from support import JUDGE, TEXTBOOK, attempt, edited_textbook, run_here, write
+from support import JUDGE, ROOT, TEXTBOOK, attempt, edited_textbook, run_here, write
 
 PATIENCE = 120  # seconds, after which a missing verdict fails the test
 
@@ -93,3 +93,18 @@ def test_it_follows_a_module_on_the_path_and_a_file_of_settings():
 def test_it_needs_a_file_and_no_debugger(flags):
     done = run_here(*flags, "--watch")
     assert done.returncode == 2 and "--watch needs a file" in done.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.torch
+def test_a_save_is_still_judged_on_the_large_cases_in_their_own_worker():
+    pytest.importorskip("torch")
+    source = (ROOT / "examples" / "module.py").read_text("utf-8")
+    write("attempt.py", source)
+    with watching("--group", "large") as verdict:
+        assert verdict() == "AC"
+        only_when_long = "self.out_proj(H) * (1 if x.shape[1] < 1000 else 2)"
+        write("attempt.py", source.replace("self.out_proj(H)", only_when_long))
+        assert verdict() == "WA"
+        write("attempt.py", source)
+        assert verdict() == "AC"

@@ -199,3 +199,124 @@ def test_a_report_with_a_grid_fits_a_terminal(name):
     path, _ = written("wrong", name)
     report = run_here(path, "--group=sample", "--group=form").stdout
     assert "Seen | expected" in report and len(report.splitlines()) <= 24
+
+
+NORMED = (
+    "        past = 0 =>         q = nn.functional.rms_norm(q, [self.head_dim])\n        past = 0"
+)
+TURN_K = "        k = rotate(k, cos, sin)\n"
+WHOLE_MISTAKES = {
+    "a half without its sign": ["[-second => [second", "* sin => * sin  # FAULT"],
+    "values turned": [f"{TURN_K} => {TURN_K}        v = rotate(v, cos, sin)  # FAULT\n"],
+    "keys turned after the cache": [
+        f"{TURN_K} => ",
+        f"        present = (k, v) => {TURN_K[:-1]}  # FAULT\n        present = (k, v)",
+    ],
+    "repeated heads cached": [
+        "        present = (k, v)\n => ",
+        "        scores = q =>         present = (k, v)  # FAULT\n        scores = q",
+    ],
+    "a table's rows from the start": [
+        "torch.arange(past, past + T) => torch.arange(300)[:T]  # FAULT",
+    ],
+    "a half overwritten too soon": [
+        "    return x * cos + torch.cat([-second, first], dim=-1) * sin => "
+        "    cos, sin = cos.chunk(2, -1)[0], sin.chunk(2, -1)[0]\n"
+        "    first = first * cos - second * sin\n"
+        "    second = first * sin + second * cos  # FAULT\n"
+        "    return torch.cat([first, second], dim=-1)"
+    ],
+    "a table too wide, which crashes": [
+        "tables(positions, self.head_dim) => tables(positions, self.n_rep)  # FAULT"
+    ],
+    "the wrong triangle, which gives NaN": [".triu(past + 1) => .tril(past + 1)  # FAULT"],
+    "on own weights, keys not turned": [NORMED, f"\n{TURN_K} =>   # FAULT\n"],
+    "on own weights, positions start again": [
+        NORMED,
+        "torch.arange(past, past + T) => torch.arange(T)  # FAULT",
+    ],
+    "on own weights, keys in turn": [
+        NORMED,
+        "k.repeat_interleave(self.n_rep, dim=1) => k.repeat(1, self.n_rep, 1, 1)  # FAULT",
+    ],
+    "on own weights, a norm too wide": [
+        "        self.n_rep = =>         self.norm = nn.RMSNorm(hidden_size)  # FAULT\n"
+        "        self.n_rep =",
+        "        past = 0 =>         q = self.norm(q)\n        past = 0",
+    ],
+}
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize("changes", WHOLE_MISTAKES.values(), ids=WHOLE_MISTAKES)
+def test_a_whole_mistake_in_a_decoder_gets_its_line_and_a_repair(changes):
+    path, marked = written("right", "llama", *changes)
+    [hint] = check(path, fix=True, **FEW).diagnosis
+    assert [hint.line] == marked and hint.fix
+    assert check(mended(path, [hint]), **FEW).accepted
+
+
+@pytest.mark.torch
+def test_on_own_weights_no_repair_changes_what_the_checks_cannot_see():
+    """To give Q's place to V would hide the second scale, and pass every check."""
+    path, marked = written(
+        "right",
+        "gpt",
+        "        att = (q @ k.transpose(-2, -1)) * (1.0 / math.sqrt(k.size(-1))) => "
+        "        k = nn.functional.rms_norm(k, [C // self.n_head])\n"
+        "        q = q / math.sqrt(k.size(-1))  # FAULT",
+        '        att = att.masked_fill(self.seen[:T, :T] == 0, float("-inf"))\n => ',
+        "        att = self.attn_drop(torch.softmax(att, dim=-1))\n => ",
+        "att @ v => self.attn_drop(nn.functional.scaled_dot_product_attention(q, k, v))",
+    )
+    hint = check(path, **FEW).diagnosis[0]
+    assert [hint.line] == marked and not hint.fix
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize(
+    "changes",
+    [
+        [
+            '        att = att.masked_fill(self.seen[:T, :T] == 0, float("-inf"))\n => ',
+            "        y = att @ v =>         att = att.masked_fill(self.seen[:T, :T] == 0, 0.0)"
+            "  # FAULT\n        y = att @ v",
+        ],
+        [
+            "        self.n_head = =>         self.scale = (n_embd // n_head) ** 2  # FAULT\n"
+            "        self.n_head =",
+            "(1.0 / math.sqrt(k.size(-1))) => self.scale",
+        ],
+    ],
+    ids=["a mask after the softmax", "a scale that the constructor spoils"],
+)
+def test_a_slip_away_from_the_scores_line_is_named(changes):
+    path, marked = written("right", "gpt", *changes)
+    assert [check(path, causal=True, **FEW).diagnosis[0].line] == marked
+
+
+def test_an_axis_that_is_wrong_twice_is_one_mistake():
+    source = (
+        "import numpy as np\n"
+        "def attention(Q, K, V):\n"
+        "    S = Q @ K.T / np.sqrt(Q.shape[1])\n"
+        "    E = np.exp(S - S.max(axis=0, keepdims=True))\n"
+        "    return E / E.sum(axis=0, keepdims=True) @ V\n"
+    )
+    [hint] = check(write("attempt.py", source), fix=True, **FEW).diagnosis
+    assert (hint.fix.line, hint.fix.end_line, hint.fix.text.count("axis=-1")) == (4, 5, 2)
+
+
+@pytest.mark.torch
+def test_a_mask_with_no_effect_is_mended_in_the_meaning_that_its_author_had():
+    source = (
+        "import torch\n"
+        "def attention(Q, K, V, mask=None):\n"
+        "    S = Q @ K.mT / Q.shape[-1] ** 0.5\n"
+        "    hidden = torch.zeros(S.shape, dtype=torch.bool)\n"
+        "    if mask is not None:\n"
+        "        hidden = hidden & mask\n"
+        "    return S.masked_fill(hidden, -torch.inf).softmax(-1) @ V\n"
+    )
+    [hint] = check(write("attempt.py", source), fix=True, **FEW).diagnosis
+    assert hint.fix.text.strip() == "hidden = hidden | mask"

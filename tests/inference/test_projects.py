@@ -154,3 +154,72 @@ def test_a_window_may_have_a_switch_of_its_own(reach, verdict):
     ]
     judged = Judged(text(DECODER, *changes))
     assert judged.verdict == verdict and "use_sliding_window" not in judged.untested
+
+
+def test_a_configuration_may_have_sections():
+    sizes = "d_model, n_heads, n_kv_heads = config.dim, cfg.n_heads, config.attention['n_kv_heads']"
+    heading = f"config):\n        cfg = config.heads_and_more\n        {sizes}"
+    judged = Judged(text(DECODER, f"d_model, n_heads, n_kv_heads): => {heading}"))
+    assert judged.verdict == "AC" and "groups" in judged.tested
+
+
+def test_a_configuration_keeps_its_own_properties_and_methods():
+    config = (
+        "class Config:\n"
+        "    @property\n    def each(self): return self.dim // self.n_heads\n"
+        "    def validate(self): assert self.dim % self.n_heads == 0\n"
+    )
+    changes = configured("config.validate()"), "d_model // n_heads => config.each"
+    assert Judged(config + text(DECODER, *changes)).verdict == "AC"
+    assert Judged(config + text(DECODER, *changes, " / self.d_k**0.5 => ")).verdict == "WA"
+
+
+def test_a_head_may_be_told_as_the_sum_of_its_two_parts():
+    changes = [
+        "kv_lora_rank, rope_dim): => kv_lora_rank, d_head_rope, nope_dim, head_dim):\n"
+        "        rope_dim = d_head_rope\n        assert head_dim == nope_dim + rope_dim",
+        "n_heads, d_model // n_heads => n_heads, nope_dim",
+        "self.up_v = nn.Linear(kv_lora_rank, d_model), => "
+        "self.up_v = nn.Linear(kv_lora_rank, n_heads * nope_dim),",
+    ]
+    judged = Judged(text("module_latent", *changes))
+    assert judged.verdict == "AC" and {"rope", "cache"} <= judged.tested
+
+
+def test_a_rotation_that_its_caller_passes_in_is_found_beside_it():
+    source = text(DECODER)
+    rotate = source[: source.index("class ")]
+    write("rope.py", rotate + "class RoPE:\n    __call__ = staticmethod(rotate)\n")
+    changes = [
+        "n_heads, n_kv_heads): => n_heads, n_kv_heads, rope):",
+        "super().__init__() => super().__init__(); self.turn = rope",
+        "rotate(q, seen), rotate(k, seen) => self.turn(q, seen), self.turn(k, seen)",
+    ]
+    report = check(write("attempt.py", text(DECODER, *changes)), **QUICK)
+    assert report.accepted and "rope" in {feature.name for feature in report.features}
+
+
+@pytest.mark.parametrize(("root", "verdict"), [("d_out", "AC"), ("d_in", "WA")])
+def test_the_scale_follows_the_width_of_the_output_where_that_differs(root, verdict):
+    pytest.importorskip("torch")
+    source = f"""from torch import nn
+class SelfAttention(nn.Module):
+    def __init__(self, d_in, d_out):
+        super().__init__()
+        self.q, self.k, self.v = (nn.Linear(d_in, d_out) for _ in range(3))
+        self.root = {root} ** 0.5
+    def forward(self, x):
+        return (self.q(x) @ self.k(x).mT / self.root).softmax(-1) @ self.v(x)
+"""
+    judged = Judged(source)
+    assert judged.verdict == verdict and "form/other_width" in judged.ran
+
+
+def test_a_layer_with_weights_of_its_own_that_always_crashes_gets_its_verdict():
+    norm = "super().__init__() => super().__init__(); self.norm = nn.RMSNorm(d_model + 1)"
+    assert Judged(text(DECODER, norm, "q @ keys.mT => self.norm(q) @ keys.mT")).verdict == "RE"
+
+
+def test_nan_beside_a_rotation_is_a_fault_and_no_wrong_split():
+    judged = Judged(text(DECODER, "softmax => log_softmax"))
+    assert judged.verdict == "WA" and not judged.form.is_on_own_weights

@@ -1,7 +1,8 @@
 """--watch: judging a file again whenever it, or a file that it imports or reads, is saved.
 
 Each run has a new worker, so nothing is kept from the last attempt. That worker is started ahead
-of the save, and imports the slow libraries while the user types.
+of the save, and imports the slow libraries while the user types. With those, a second one takes the
+large cases.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
@@ -22,10 +23,12 @@ from ..judgement import Judgement
 from ..messages import Message, UsageError
 from ..report import terminal
 from ..report.verdicts import Report
+from ..run.aside import Aside
 from ..run.building import PYTHON, language_of
 from ..run.outcome import Submission
 from ..run.process import WorkerProcess
 from ..run.program import HEAVY_IMPORT
+from ..run.system import cores
 from ..run.worker import Preload
 from ..source.text import NotLoaded
 
@@ -55,8 +58,14 @@ def watch(
                 spare.start(libraries)  # only now, or it would disturb the timing
 
             try:
-                with closing(spare.take(libraries)) as worker:
-                    on_report(report_on(_as_saved(submission), options, stored, start_next, worker))
+                with ExitStack() as stack:
+                    saved, aside = _as_saved(submission), None
+                    worker, *others = map(stack.enter_context, map(closing, spare.take(libraries)))
+                    if others:
+                        aside = stack.enter_context(closing(Aside(saved, options.limits, *others)))
+                    on_report(report_on(saved, options, stored, start_next, worker, aside))
+                if libraries and cores() > 1:  # only now, or it would slow the diagnosis
+                    spare.start(libraries)
             except UsageError as error:  # the next save may mend it
                 terminal.aside(Message("error: {fault}", fault=error.text))
             waiting = Message("\nWatching {file}. Save it to be judged again; Ctrl-C ends this.")
@@ -66,26 +75,27 @@ def watch(
 
 
 class Spare:
-    """A worker that has run nothing of the user's."""
+    """Workers that have run nothing of the user's."""
 
     def __init__(self) -> None:
-        self._worker: WorkerProcess | None = None
+        self._workers: list[WorkerProcess] = []
         self._libraries: set[str] = set()
 
     def start(self, libraries: set[str]) -> None:
-        self._worker, self._libraries = WorkerProcess(threads=1), libraries
-        self._worker.send(Preload([*sorted(libraries), *OWN_MODULES]))
+        """One more."""
+        self._workers.append(worker := WorkerProcess())
+        self._libraries = libraries
+        worker.send(Preload([*sorted(libraries), *OWN_MODULES]))
 
-    def take(self, libraries: set[str]) -> WorkerProcess:
+    def take(self, libraries: set[str]) -> list[WorkerProcess]:
         if not self._libraries <= libraries:  # their memory would count against the file
             self.close()
-        worker, self._worker = self._worker, None
-        return worker or WorkerProcess(threads=1)
+        workers, self._workers = self._workers, []
+        return workers or [WorkerProcess()]
 
     def close(self) -> None:
-        if self._worker:
-            self._worker.close()
-        self._worker = None
+        while self._workers:
+            self._workers.pop().close()
 
 
 def _as_saved(submission: Submission) -> Submission:

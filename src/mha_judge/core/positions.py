@@ -8,13 +8,14 @@ from ..attention.problem import Array
 from ..calling.properties import Found, fault, held, unknown
 from ..messages import Message
 from ..variants import mask
-from .runs import dependence
-from .structure import SEEN, Core
+from .runs import Run, dependence
+from .structure import SEEN, Core, Scores
 
 CLOSE = 1e-4  # of a score; tables in float32 stay within it
 ROUNDINGS = 2  # that a score may be off by, where its tables are in half precision
 ALIBI = "alibi|slope"
 NAMES_A_BIAS = "rel(?:ative)?_?(?:pos|bias|att)|pos(?:ition)?_?bias|distance|decay|kerple"
+TURN_ALIKE = Message("Q and K must turn alike, pair by pair, each by its own token's position.")
 SHARP = 30  # times the tokens, for scores of some hundreds
 
 
@@ -46,6 +47,9 @@ def broken_rotation(core: Core) -> Found | None:
         if (gap := _largest(V - V[:, :1])) > CLOSE * _largest(V):
             seen = Message("with all tokens equal, their values differ by {gap:.3g}", gap=gap)
             return fault(seen, "scores", Message("turn Q and K, and leave V as it is."))
+    if any(_turns_only_queries(scores, run) for scores in core.scores):  # no weight would show it
+        seen = Message("with all tokens equal, their queries differ, but their keys do not")
+        return fault(seen, "scores", TURN_ALIKE)
     scores = _relative_scores(core.weights(run))
     drift = np.nan_to_num(scores[:, 1:, 1:] - scores[:, :-1, :-1])
     close = max(CLOSE, *(ROUNDINGS * operation.rounding for operation in run.operations))
@@ -56,10 +60,18 @@ def broken_rotation(core: Core) -> Found | None:
             "same pair scores {second:.4g}; a score should depend on their distance alone"
         )
         numbers = {"first": scores[head, i, j], "second": scores[head, i + 1, j + 1]}
-        cause = Message("Q and K must turn alike, pair by pair, each by its own token's position.")
-        return fault(seen.filled(i=int(i), j=int(j), **numbers), "scores", cause)
+        return fault(seen.filled(i=int(i), j=int(j), **numbers), "scores", TURN_ALIKE)
     turns = _largest(scores - _relative_scores(core.weights(core.level))) > 10 * CLOSE
     return held(Message("a score depends on positions only by their distance")) if turns else None
+
+
+def _turns_only_queries(scores: Scores, run: Run) -> bool:
+    product, turns = run.products[scores.place], []
+    rows, columns = np.asarray(product.left.numbers), np.asarray(product.right.numbers)
+    for vectors, tokens in (rows, scores.left), (columns.swapaxes(1, 2), scores.right):
+        first, second = vectors[tokens == 0], vectors[tokens == 1]
+        turns.append(_largest(first - second) > 10 * CLOSE * _largest(first))
+    return turns == [scores.queries_are_left, not scores.queries_are_left]
 
 
 # ---- A bias

@@ -52,6 +52,11 @@ class Runner(BaseRunner):
             self._worker.close()
         self._worker = None
 
+    def interrupt(self) -> None:
+        """From another thread: end the call that is under way, as if it had crashed."""
+        if worker := self._worker:
+            worker.child.family.kill()
+
     def load(self) -> Outcome:
         if self._loading and (self._worker or self._loading.verdict is not Verdict.AC):
             return self._loading

@@ -10,6 +10,7 @@ exits when one is refused. The judge watches real use instead.
 
 from __future__ import annotations
 
+import os
 import signal
 import subprocess
 import sys
@@ -44,6 +45,12 @@ WINDOWS_CRASHES = {
     0xC0000374: Message("heap corruption"),
     0xC0000409: Message("abort, or a buffer overrun"),
 }
+
+
+def cores() -> int:
+    if sys.platform == "linux":
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 class Child:

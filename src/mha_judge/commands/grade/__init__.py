@@ -22,6 +22,7 @@ from ...checking import Options
 from ...files import blaming, check_writable, write_text
 from ...messages import Message, UsageError
 from ...report import terminal
+from ...run.system import cores
 from .. import options
 from ..options import help_text
 from . import pool
@@ -42,7 +43,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--fix", action="store_true", help=about)
     options.add_force(parser)
     about = help_text("files to judge at once (default: one for each core)")
-    add("--jobs", type=options.bounded(int, 1), default=pool.cores(), metavar="N", help=about)
+    add("--jobs", type=options.bounded(int, 1), default=cores(), metavar="N", help=about)
     options.add_form(parser)
     options.add_cases(parser)
     options.add_limits(parser)

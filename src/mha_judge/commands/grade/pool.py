@@ -36,12 +36,6 @@ LAUNCH = kit.launching(__name__, "serve")
 POLL_SECONDS = 0.1  # on Windows, Ctrl-C does not end a wait
 
 
-def cores() -> int:
-    if sys.platform == "linux":
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
 def rows(
     hand_ins: Sequence[HandIn], options: Options, cases: Sequence[Case], jobs: int
 ) -> Generator[Row, None, None]:

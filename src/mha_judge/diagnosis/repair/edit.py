@@ -12,6 +12,7 @@ from ...recording.code import Code
 
 THEN = "; "  # a new statement shares its line until the fix is shown
 LONGER_THAN_A_NAME = 15
+CALL = re.compile(r"\w\(")
 
 
 def grouped(text: str) -> str:
@@ -60,6 +61,10 @@ class Edit(NamedTuple):
     def removes(self) -> bool:
         """Whether it takes a whole operation away, which gets past any crash in that."""
         return -self.changes[0].growth > LONGER_THAN_A_NAME
+
+    def drops_a_call(self, code: Code) -> bool:
+        before, after = (len(CALL.findall(text)) for text in (code.text, self.applied(code)))
+        return after < before
 
     def adds_within(self, code: Code) -> bool:
         """Whether it adds to a mere part of an expression."""

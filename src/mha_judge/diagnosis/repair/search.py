@@ -256,6 +256,8 @@ class Search:
 
     def _may_be_judged_anew(self, edit: Edit) -> bool:
         """For an edit that stops a crash, in a layer whose weights the judge could not set."""
+        if edit.leaves_unused or edit.drops_a_call(self.code):  # no check would miss a norm
+            return False
         is_plain = not (edit.adds or edit.removes or self.rerunner.loaded.binding.misfit)
         return is_plain or self.code.is_in_constructor(edit.node)
 
