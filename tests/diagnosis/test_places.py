@@ -287,8 +287,14 @@ def test_on_own_weights_no_repair_changes_what_the_checks_cannot_see():
             "        self.n_head =",
             "(1.0 / math.sqrt(k.size(-1))) => self.scale",
         ],
+        ['self.seen[:T, :T] == 0, float("-inf")) => self.seen == 0, float("-inf"))  # FAULT'],
+        [
+            "self.c_attn = nn.Linear(n_embd, 3 * n_embd) => "
+            "self.q = self.k = self.v = nn.Linear(n_embd, n_embd)  # FAULT",
+            "self.c_attn(x).split(C, dim=2) => self.q(x), self.k(x), self.v(x)",
+        ],
     ],
-    ids=["a mask after the softmax", "a scale that the constructor spoils"],
+    ids=["a mask after the softmax", "a scale in the constructor", "an uncut table", "one layer"],
 )
 def test_a_slip_away_from_the_scores_line_is_named(changes):
     path, marked = written("right", "gpt", *changes)
@@ -320,3 +326,16 @@ def test_a_mask_with_no_effect_is_mended_in_the_meaning_that_its_author_had():
     )
     [hint] = check(write("attempt.py", source), fix=True, **FEW).diagnosis
     assert hint.fix.text.strip() == "hidden = hidden | mask"
+
+
+def test_a_mask_that_is_written_through_an_index_gets_its_line():
+    source = (
+        "import numpy as np\n"
+        "def attention(Q, K, V):\n"
+        "    S = Q @ K.swapaxes(-1, -2) / np.sqrt(Q.shape[-1])\n"
+        "    future = np.triu(np.ones(S.shape[-2:], dtype=bool))\n"
+        "    S[..., future] = -np.inf\n"
+        "    E = np.exp(S - S.max(axis=-1, keepdims=True))\n"
+        "    return E / E.sum(axis=-1, keepdims=True) @ V\n"
+    )
+    assert check(write("attempt.py", source), causal=True, **FEW).diagnosis[0].line == 4

@@ -223,3 +223,38 @@ def test_a_layer_with_weights_of_its_own_that_always_crashes_gets_its_verdict():
 def test_nan_beside_a_rotation_is_a_fault_and_no_wrong_split():
     judged = Judged(text(DECODER, "softmax => log_softmax"))
     assert judged.verdict == "WA" and not judged.form.is_on_own_weights
+
+
+def test_on_own_weights_a_crash_with_fewer_key_heads_is_a_fault():
+    unrepeated = "(m.repeat_interleave(self.group, dim=1) for m in (k, v)) => k, v"
+    judged = Judged(text(DECODER, NORMED, unrepeated))
+    assert judged.verdict == "RE" and judged.failed == {"form/key_heads"}
+
+
+@pytest.mark.parametrize(("offset", "verdict"), [("seen + 1", "AC"), ("1", "WA")])
+def test_a_cache_may_come_back_as_an_object_of_its_own_class(offset, verdict):
+    kind = "class Cache:\n    def __init__(self, k, v): self.k, self.v = k, v\n"
+    changes = "past_kv[0] => past_kv.k", "past_kv[1] => past_kv.v", ", (k, v) => , Cache(k, v)"
+    judged = Judged(kind + text(DECODER, *changes, f"triu(seen + 1) => triu({offset})"))
+    assert judged.verdict == verdict and "form/cache" in judged.ran
+
+
+@pytest.mark.parametrize(("start", "verdict"), [("start_pos", "AC"), ("0", "WA")])
+def test_a_cache_whose_class_is_elsewhere_is_judged_where_the_position_is_given(start, verdict):
+    changes = [
+        "past_kv=None): => kv_cache=None, start_pos=0):",
+        "0 if past_kv is None else past_kv[0].shape[2] => start_pos",
+        "rotate(q, seen), rotate(k, seen) => " + f"rotate(q, {start}), rotate(k, {start})",
+        "if past_kv is not => if kv_cache is not",
+        "torch.cat([past_kv[0], k], dim=2), torch.cat([past_kv[1], v], dim=2) => "
+        "(m.transpose(1, 2) for m in kv_cache.update(k.transpose(1, 2), v.transpose(1, 2)))",
+        ", (k, v) => ",
+    ]
+    judged = Judged(text(DECODER, *changes))
+    assert judged.verdict == verdict and "form/cache" in judged.ran
+
+
+def test_a_mask_by_a_longer_name_that_always_crashes_is_a_fault():
+    crashes = "if atten_mask is not None: scores.masked_fill(atten_mask, float='-inf')"
+    changes = "=None): => =None, atten_mask=None):", f"future = => {crashes}\n        future ="
+    assert Judged(text(DECODER, *changes)).verdict == "RE"

@@ -23,7 +23,7 @@ FLAGS = {
     "verbose|debug|flash|useflash.*|(?:return|need|output)(?:att|weight).*": False,
 }
 PART_OF_A_HEAD = (
-    "(?:qk|q|k|v|nope|rope|rotary|head)+(?:dim|size)|d(?:im)?(?:qk|nope|rope|head|h|r)+"
+    "(?:qk|q|k|v|nope|rope|rotary|head)+(?:dim|size)|d(?:im)?(?:qk|v|nope|rope|head|h|r)+"
 )
 # The same for what lies around the core. The sizes differ from one another and from a head's.
 NUMBERS = {

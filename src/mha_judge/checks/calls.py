@@ -170,9 +170,12 @@ def scale_follows_its_own_width(subject: Subject) -> Found | None:
 
 @check("key_heads", Message("it runs with fewer key heads than heads"))
 def runs_with_fewer_key_heads(subject: Subject) -> Found | None:
-    """For layers that ignore their number, and so cannot be given the judge's weights."""
+    """For layers that could not be judged with their number. Latent ones may rightly need all."""
     counts = [p for p in subject.suppliers(groups.KeyHeads) if p.is_named(groups.KEY_HEADS)]
-    if not any(count.name in subject.not_tested for count in counts):
+    is_ungrouped = subject.traits.has_unset_weights and not subject.probe.has(groups.Groups)
+    is_offered = is_ungrouped and not subject.declared.mentions("latent|lora|mla|compress")
+    offered = [count for count in counts if is_offered and count.site is Site.CONSTRUCTOR]
+    if not (offered or any(count.name in subject.not_tested for count in counts)):
         return None
     on_its_own = replace(subject.convention, wiring=OWN_WEIGHTS)
     tried = subject.prober.unjudged().attempt(on_its_own, subject.probe.adding(groups.SOME))
@@ -180,7 +183,8 @@ def runs_with_fewer_key_heads(subject: Subject) -> Found | None:
         return None
     seen = Message("with fewer key heads, it crashes with {error}", error=tried.crash.brief)
     cause = Message("its layers for K and V need d_k outputs for each key head.")
-    layer = _misfit_for_groups(subject, tried.problem)
+    if not (layer := _misfit_for_groups(subject, tried.problem)):
+        cause = Message("each head needs the keys and values of its group, so repeat those.")
     stores = subject.target.stores(layer, lambda function: function.name == "__init__")
     at = subject.target.excerpt_of(stores[0]) if len(stores) == 1 else None
     return fault(seen, "projection", cause, at, crashes=True)

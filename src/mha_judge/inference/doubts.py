@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import TORCH, is_misspelt_method, shape_of
-from ..arrays.slots import weight_slots
+from ..arrays.slots import slots, weight_slots
 from ..attention import forward
 from ..attention.answer import model_key
 from ..attention.problem import Problem
@@ -304,7 +304,7 @@ def _needs_larger_sizes(failure: Failure) -> Doubt | None:
 
 def _has_fixed_blocks(failure: Failure) -> Doubt | None:
     """It stops on the probe, but is right at a length that the usual blocks divide."""
-    if not failure.tried.crash:
+    if not failure.tried.crash or _fills_a_table_for_the_longest(failure):
         return None
     prober = Prober(failure.target, LONG)
     if (
@@ -321,7 +321,7 @@ def _has_fixed_blocks(failure: Failure) -> Doubt | None:
 def _has_a_fixed_length(failure: Failure) -> Doubt | None:
     """It stops on the probe, but runs on as many tokens as one of its own tables has rows."""
     prober, convention = failure.prober, failure.convention
-    if not failure.tried.crash:
+    if not failure.tried.crash or _fills_a_table_for_the_longest(failure):
         return None
     arrays = Held(prober, convention).arrays.values()
     for T in sorted({size for array in arrays for size in array.shape if size in FIXED_LENGTHS}):
@@ -329,6 +329,14 @@ def _has_a_fixed_length(failure: Failure) -> Doubt | None:
             reason = Message("it runs only on {T} tokens; make that number a parameter", T=T)
             return Doubt(reason, Step.NONE)
     return None
+
+
+def _fills_a_table_for_the_longest(failure: Failure) -> bool:
+    """Whether it has a square table whose side its author calls the greatest length."""
+    counts = (parameter for parameter in failure.target.parameters if parameter.is_count)
+    longest = {count.default for count in counts if names.role(count.name) is Role.MAX_LENGTH}
+    held = slots(failure.prober.built(failure.convention))
+    return any(slot.shape[-2:] == (T, T) for slot in held for T in longest)
 
 
 def _refuses_the_call(failure: Failure) -> Doubt | None:

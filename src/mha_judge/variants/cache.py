@@ -191,12 +191,11 @@ class Cache(Variant):
         if not parameter.is_named(PAST_NAME):
             return []
         is_keys = parameter.is_named(".*(?:k|keys?)|(?:k|keys?)cache")
-        own = [kind for name, kind in declared.classes.items() if "cache" in name.lower()]
         return [
             Returned(required, -1 - is_keys),
             Returned(required, -1 - is_keys, is_nested=True),
             Returned(required, -2 - is_keys),
-            *(Filled(required, kind) for kind in (*own, dict, list, *STORES)),
+            *(Filled(required, kind) for kind in (*_classes(declared), dict, list, *STORES)),
         ]
 
     def examine(self, callee: Callee) -> Coverage | None:
@@ -221,6 +220,10 @@ class Cache(Variant):
     def allows(self, callee: Callee, problem: Problem) -> bool:
         count = sum(isinstance(feature, Stepped) for feature in problem.features)
         return count == 0 or (count == 1 and problem.is_self_attention)
+
+
+def _classes(declared: Declared) -> list[type]:
+    return [kind for name, kind in declared.classes.items() if "cache" in name.lower()]
 
 
 def usual_probe(callee: Callee) -> Problem:
@@ -269,10 +272,11 @@ def intended(callee: Callee, tried: Tried) -> Suppliers | None:
         return None
     if not caches:
         return tried[0][0] if _keeps_it_inside(callee, uncached) else None
+    kinds = _classes(callee.declared)
     meant = [
         (protocol, attempt)
         for protocol, attempt in tried
-        if _passes_a_cache([protocol[p] for p in caches], attempt, uncached)
+        if _passes_a_cache([protocol[p] for p in caches], attempt, uncached, kinds)
         and _is_understood(callee, protocol[caches[0]], attempt)
     ]
     running = [protocol for protocol, attempt in meant if attempt.output is not None]
@@ -326,8 +330,10 @@ def _keeps_it_inside(callee: Callee, in_steps: Attempt) -> bool:
     return not np.allclose(in_steps.output[-1], alone.output, atol=ROUNDING)
 
 
-def _passes_a_cache(suppliers: list[Supplier], attempt: Attempt, uncached: Attempt) -> bool:
-    """Whether an object that it is given has an effect, or it returns two things to pass back."""
+def _passes_a_cache(
+    suppliers: list[Supplier], attempt: Attempt, uncached: Attempt, kinds: list[type]
+) -> bool:
+    """Whether an object that it is given has an effect, or it returns a cache to pass back."""
     if attempt.refused:
         return False
     if isinstance(suppliers[0], Filled):
@@ -340,7 +346,7 @@ def _passes_a_cache(suppliers: list[Supplier], attempt: Attempt, uncached: Attem
         is_pair = isinstance(taken[0], (tuple, list, dict)) and len(taken[0]) == 2
         prompt, shape = uncached.problem.calls()[0].span.stop, list(getattr(taken[0], "shape", ()))
         is_latent = prompt in shape[:-1] and shape[-1] != prompt and taken[0] is not first_result[0]
-        return is_pair or is_latent
+        return is_pair or is_latent or type(taken[0]) in kinds
     return all(hasattr(array, "shape") and array is not first_result[0] for array in taken)
 
 

@@ -28,6 +28,8 @@ def additions(editor: Editor, node: ast.AST) -> Rewrites:
     is_argument = isinstance(editor.code.parents[node], ast.Call)
     if module in editor.scope and (is_argument or not isinstance(node, ast.Name)):
         yield 2.4, f"{module}.exp({editor.text(node)})"
+    elif module and "exp" in editor.scope:
+        yield 2.4, f"exp({editor.text(node)})"
     yield from _to_a_collection(editor, node)
 
 

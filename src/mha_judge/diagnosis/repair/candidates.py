@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations, islice, permutations, product
@@ -91,6 +92,7 @@ class Candidates:
         if isinstance(statement, ast.Assign):
             yield from self._made(statement.value, self._like_its_siblings(statement))
             yield from self._missing_sibling(statement)
+            yield from self._one_for_each(statement)
 
     def _additions(self, node: ast.expr, statement: ast.stmt, editor: Editor) -> Iterator[Edit]:
         extra = self.ranking.of_place(node, statement) + self.ranking.of_addition(
@@ -149,7 +151,7 @@ class Candidates:
             if isinstance(node, ast.keyword) and node.arg in ("axis", "dim"):
                 axes[self.code.of(node.value)].append(node.value)
         for axis, nodes in axes.items():
-            if len(nodes) == 2 and axis != "-1":
+            if len(nodes) == 2 and re.fullmatch(r"\d|-[2-9]", axis):
                 nodes.sort(key=self.code.span)
                 yield Edit(0.8, nodes[0], tuple(Change(*self.code.span(n), "-1") for n in nodes))
 
@@ -236,6 +238,16 @@ class Candidates:
                 line = "".join(self._renamed(word, old, new) for word in WORD.split(text))
                 sentence = Message("`{other}` needs this step too.", other=other)
                 yield Edit(0.8, statement, (Change(end, end, THEN + line),), sentence=sentence)
+
+    def _one_for_each(self, statement: ast.Assign) -> Iterator[Edit]:
+        """A layer for each name in `q = k = v = Linear(...)`, which is surely a slip."""
+        value = self.code.of(statement.value)
+        is_shared = len(statement.targets) > 1 and isinstance(statement.value, ast.Call)
+        if is_shared and "\n" not in value:
+            lines = (f"{self.code.of(target)} = {value}" for target in statement.targets)
+            change = Change(*self.code.span(statement), THEN.join(lines))
+            sentence = Message("these names all stand for one object, but each needs its own.")
+            yield Edit(-1, statement, (change,), sentence=sentence)
 
     def _renamed(self, word: str, old: Sequence[str], new: Sequence[str]) -> str:
         """The word with one part's letters for another's, if the file has such a name."""

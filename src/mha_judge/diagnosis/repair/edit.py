@@ -46,6 +46,16 @@ class Change(NamedTuple):
         return len(self.text.encode()) - (self.end - self.start)
 
 
+def after(code: Code, statement: ast.stmt, text: str) -> Change | None:
+    """The insertion of a statement. Lines keep their numbers, so a block needs a blank one next."""
+    _, end = code.span(statement)
+    if not hasattr(statement, "body"):
+        return Change(end, end, THEN + text)
+    if blank := re.match(rb"[^\n]*\n([ \t]*)(?:\n|\Z)", code.data[end:]):
+        return Change(end + blank.start(1), end + blank.end(1), code.margin(statement) + text)
+    return None
+
+
 class Edit(NamedTuple):
     cost: float
     node: ast.AST  # where the first change is

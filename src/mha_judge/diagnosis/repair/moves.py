@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from ...messages import Joined, Message
 from ...recording.code import Code, is_target, stored_names, variable
-from .edit import THEN, Change, Edit
+from .edit import THEN, Change, Edit, after
 
 COST = 1.2  # as likely a slip as two arguments in the wrong order
 COST_UPWARDS, FURTHER = 1.3, 0.01  # of two moves that come to the same, the one down wins
@@ -76,14 +76,11 @@ def _past(
 def _between(
     code: Code, earlier: ast.stmt | None, later: ast.stmt | None, text: str
 ) -> Change | None:
-    """The insertion of a statement. It shares a line with a neighbour, which must be no block."""
+    """The insertion of a statement. It shares a line with a neighbour, if it can."""
     if later and not hasattr(later, "body"):
         start, _ = code.span(later)
         return Change(start, start, text + THEN)
-    if earlier and not hasattr(earlier, "body"):
-        _, end = code.span(earlier)
-        return Change(end, end, THEN + text)
-    return None
+    return after(code, earlier, text) if earlier else None
 
 
 def _at_once(code: Code, earlier: ast.stmt, statement: ast.Assign) -> Iterator[Edit]:

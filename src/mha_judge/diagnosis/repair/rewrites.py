@@ -57,7 +57,7 @@ def _variable(editor: Editor, node: ast.AST) -> Rewrites:
     name = variable(node)
     kind = editor.kinds.get(node) or editor.scope.get(name)
     yield from _relatives(name)
-    if kind and kind.type == "module":
+    if name == "self" or (kind and kind.type == "module"):
         return
     if is_target(node):  # it may be meant to bind a name that is still missing
         named = map(variable, ast.walk(editor.code.function(node) or editor.code.trees[0]))

@@ -241,9 +241,9 @@ class Search:
 
     def _is_fair(self, edit: Edit, score: Score) -> bool:
         if not score.passed and score.gain <= 0:
-            if self.trace.has_unmeasured_rotation:  # it is judged once the text has been measured
-                return not edit.removes
-            return self._has_unset_weights and self._may_be_judged_anew(edit)
+            if self._has_unset_weights:
+                return self._may_be_judged_anew(edit)
+            return self.trace.has_unmeasured_rotation and not edit.removes
         failure = self.trace.failure
         if edit.removes and failure and self.trace.run.crash and self.trace.given_table(failure):
             return False  # it would drop a mask or a rotation that only has the wrong size
@@ -256,10 +256,11 @@ class Search:
 
     def _may_be_judged_anew(self, edit: Edit) -> bool:
         """For an edit that stops a crash, in a layer whose weights the judge could not set."""
-        if edit.leaves_unused or edit.drops_a_call(self.code):  # no check would miss a norm
-            return False
-        is_plain = not (edit.adds or edit.removes or self.rerunner.loaded.binding.misfit)
-        return is_plain or self.code.is_in_constructor(edit.node)
+        if self.code.is_in_constructor(edit.node):
+            return not edit.drops_a_call(self.code)
+        # No check would miss a norm or a gate.
+        drops = edit.removes or edit.leaves_unused or edit.drops_a_call(self.code)
+        return not (drops or edit.adds or self.rerunner.loaded.binding.misfit)
 
     def _breaks_the_ordinary(self, edit: Edit) -> bool:
         test = self._ordinary

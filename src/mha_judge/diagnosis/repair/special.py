@@ -12,7 +12,7 @@ from ...recording.code import stored_names, variable
 from ...recording.recorder import Step
 from ..tracing.fingerprints import D_P, WEIGHTS, Quantity
 from ..tracing.trace import Trace
-from .edit import THEN, Change, Edit, grouped
+from .edit import THEN, Change, Edit, after, grouped
 from .editor import library_for
 
 NARROW = re.compile(rb"(?<=float)(?:32|16)\b")
@@ -105,13 +105,6 @@ def _returns(trace: Trace) -> Iterator[Edit]:
     function = trace.function(step) if step else None
     if not (step and isinstance(function, ast.FunctionDef)):
         return
-    last = function.body[-1]
-    _, end = code.span(last)
-    if not hasattr(last, "body"):
-        place = Change(end, end, THEN)
-    elif blank := re.match(rb"[^\n]*\n([ \t]*)(?:\n|\Z)", code.data[end:]):
-        place = Change(end + blank.start(1), end + blank.end(1), code.margin(last))
-    else:  # lines keep their numbers, so after a block it needs a blank one
-        return
     for name in sorted({name for statement in function.body for name in stored_names(statement)}):
-        yield Edit(0, step.node, (place._replace(text=f"{place.text}return {name}"),))
+        if change := after(code, function.body[-1], f"return {name}"):
+            yield Edit(0, step.node, (change,))

@@ -194,7 +194,9 @@ class Locator:
         if fault is trace.failure or not (table := trace.given_table(fault)):
             return None
         visible = trace.problem.visible()
-        if fault is trace.overwriter and visible is not None and fault.numbers is not None:
+        if visible is None or fault.numbers is None:
+            return table
+        if fault is trace.overwriter and fault.numbers.shape[-2:] == visible.shape:
             is_kept = np.isin(fault.numbers, list(trace.data)).reshape(-1, *visible.shape)
             wanted = [np.asarray(p.visible()) for p in trace.problem.batch()]
             by_sequence = np.repeat(wanted, max(len(is_kept) // len(wanted), 1), axis=0)
