@@ -337,7 +337,8 @@ def _passes_a_cache(
     if attempt.refused:
         return False
     if isinstance(suppliers[0], Filled):
-        return attempt.differs_from(uncached)
+        runs_only_with_it = attempt.output is not None and uncached.output is None
+        return runs_only_with_it or attempt.differs_from(uncached)
     if uncached.output is None:
         return False
     first_result = uncached.result[0]
