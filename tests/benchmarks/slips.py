@@ -141,8 +141,10 @@ def score(label, lines, faulty):
         lines = [*lines[: first - 1], fixes[first]["text"], *lines[fixes[first]["end_line"] :]]
     stress = [*JUDGE, "stress", attempt, "--inputs=200", "--seed=7919"]  # not the judge's own seed
     stress += own_flags("\n".join(lines))
-    passes = fixes and judge(lines)[0]["verdict"] == "AC"
-    holds = passes and subprocess.run(stress, capture_output=True).returncode == 0
+    passes = fixes and (mended := judge(lines)[0])["verdict"] == "AC"
+    has_no_reference = passes and "projections" in mended.get("untested", ())  # and so no stress
+    stressed = passes and not has_no_reference and subprocess.run(stress, capture_output=True)
+    holds = passes and not (stressed and stressed.returncode)
     results.append("repaired" if holds else "false repair" if fixes else "no repair")
     tally.update(["scored", *results])
     if args.verbose and results != ["exact line", "repaired"]:

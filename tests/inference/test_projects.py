@@ -189,7 +189,8 @@ def test_a_head_may_be_told_as_the_sum_of_its_two_parts():
 def test_a_rotation_that_its_caller_passes_in_is_found_beside_it():
     source = text(DECODER)
     rotate = source[: source.index("class ")]
-    write("rope.py", rotate + "class RoPE:\n    __call__ = staticmethod(rotate)\n")
+    constructor = "    def __init__(self, head_dim, base): assert base > 1"
+    write("rope.py", rotate + f"class RoPE:\n{constructor}\n    __call__ = staticmethod(rotate)\n")
     changes = [
         "n_heads, n_kv_heads): => n_heads, n_kv_heads, rope):",
         "super().__init__() => super().__init__(); self.turn = rope",
@@ -258,3 +259,14 @@ def test_a_mask_by_a_longer_name_that_always_crashes_is_a_fault():
     crashes = "if atten_mask is not None: scores.masked_fill(atten_mask, float='-inf')"
     changes = "=None): => =None, atten_mask=None):", f"future = => {crashes}\n        future ="
     assert Judged(text(DECODER, *changes)).verdict == "RE"
+
+
+@pytest.mark.parametrize(("query", "verdict"), [("self.norm(q)", "AC"), ("q", "WA")])
+def test_a_norm_for_a_head_that_is_never_applied_is_a_fault(query, verdict):
+    norm = "self.wq, self.wo = => self.norm = nn.RMSNorm(self.d_k); self.wq, self.wo ="
+    assert Judged(text(DECODER, norm, f"q @ keys.mT => {query} @ keys.mT")).verdict == verdict
+
+
+def test_on_own_weights_a_rotation_of_the_queries_alone_is_a_fault():
+    judged = Judged(text(DECODER, NORMED, "rotate(k, seen) => k"))
+    assert "form/rotation" in judged.failed

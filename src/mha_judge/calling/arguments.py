@@ -14,6 +14,7 @@ from ..attention import backward, forward
 from ..attention.problem import Array, Problem
 from ..source import names
 from ..source.names import INPUTS, Role, Weight
+from ..variants import rope
 from ..variants.parameters import OMITTED, Parameter, Site, Supplier
 from .layouts import LAYOUTS, WeightLayout, laid_out
 from .supplies import Supplies, Supply, for_setting
@@ -137,6 +138,8 @@ class Arguments:
 
     def for_helper(self, name: str) -> Any:
         """A size for a cache or a rotation, which is made for the keys' heads."""
+        if names.is_named(name, rope.BASE_NAME):
+            return rope.USUAL_BASE
         if names.role(name) is Role.HEADS:
             return self.problem.key_heads
         return self.problem.d_k if names.role(name) is Role.WIDTH else self._setting(name)

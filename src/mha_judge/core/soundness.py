@@ -208,9 +208,18 @@ def layer_is_left_out(core: Core) -> Found | None:
                 is_plain = len(uses) == 2 and _is_called_there(core, uses[-1], twin)
                 at = core.runs.excerpt(uses[-1]) if is_plain else None
                 return fault(seen.filled(twin=twin.removesuffix(".weight")), "projection", at=at)
+        if _is_a_forgotten_norm(core, name):
+            return fault(Message("{layer} is never used", layer=name.partition(".")[0]), "scores")
         if names.layer(layer) in ("Q", "K", "V", "O") and len(run.weights[name]) == 2:
             return fault(Message("{layer} is never used", layer=layer), "projection")
     return None
+
+
+def _is_a_forgotten_norm(core: Core, weight: str) -> bool:
+    """Whether it is a vector as wide as a query, in a layer that no line of the class reads."""
+    width, target = core.scores[0].operands(core.base)[0].shape[-1], core.runs.prober.target
+    is_unread = weight.partition(".")[0] not in target.attributes and not target.origin.is_built
+    return is_unread and core.base.weights[weight] == (width,) != (core.runs.problem.d_model,)
 
 
 def _is_called_there(core: Core, operation: Operation, weight: str) -> bool:

@@ -64,10 +64,10 @@ def _to_an_array(editor: Editor, node: ast.AST) -> Rewrites:
     yield 2.5, f"~{own}"
     if isinstance(editor.code.parents[node], ast.Compare):  # a distance, for a window
         yield 1.5, f"abs({editor.text(node)})"
-    if variable(node).startswith("self."):  # a table for the longest sequence
-        cuts = ("[:{0}]", "[..., :{0}, :{0}]")
+    if variable(node).startswith("self."):  # it may be a table for the longest sequence
+        cuts = ("[:{0}]", "[:{0}, :{0}]", "[..., :{0}, :{0}]")
         lengths = (name for name in editor.ints if "." not in name)
-        yield from ((2.4, own + cut.format(length)) for length, cut in product(lengths, cuts))
+        yield from ((1.4, own + cut.format(length)) for length, cut in product(lengths, cuts))
     if isinstance(editor.code.parents[node], ast.If):  # an array there is surely a slip
         yield 0, f"{own} is not None"
     if editor.kind(node).type == "tensor":

@@ -59,11 +59,15 @@ def _past(
 ) -> Iterator[Edit]:
     """The moves past each of these statements, nearest first, that updates what this one reads."""
     read, cost = _read(statement), COST if is_down else COST_UPWARDS
+    body = vars(code.parents[statement])["body"]
+    below = body[body.index(statement) + 1 :]
     for other, beyond in zip(others[:FURTHEST], [*others[1:], None]):
         if not (names := read & _updated(other)):
             if not is_down and read & _stored(other):  # it would come before its own input
                 return
             continue
+        if not (is_down or any(names & _read(line) for line in below)):  # that step would be idle
+            return
         earlier, later = (other, beyond) if is_down else (beyond, other)
         if there := _between(code, earlier, later, code.of(statement)):
             sentence = TOO_EARLY if is_down else TOO_LATE

@@ -49,7 +49,7 @@ class Preview:
         self._failing = _by_place(trace.recorder)
         self._unedited: dict[int, Any] = {}
         self._knows_all = trace.table.is_unambiguous and not trace.run.crash
-        self._knows_all &= not trace.has_unmeasured_rotation
+        self._knows_all &= not (trace.has_unmeasured_rotation or trace.may_have_another_rotation)
         self._knows_all &= all(feature.is_traceable for feature in trace.problem.features)
         self._outlooks: dict[Edit, Outlook] = {}
 

@@ -1,7 +1,8 @@
 """Other answers that may be right, where a fault has kept the judge from learning a convention.
 
-Code that always crashes has shown no rotation, and a wrong mask or window has shown no meaning. An
-edit that gives one of these answers is only a guess, until the edited text has been judged anew.
+Code that always crashes has not shown whether it is causal, nor how it turns. A wrong mask, window
+or rotation may have been misread. An edit that gives one of these answers is only a guess, until
+the edited text has been judged anew.
 """
 
 from __future__ import annotations
@@ -48,9 +49,12 @@ class Readings:
 
 def _other_problems(trace: Trace) -> Iterator[Problem]:
     problem = trace.problem
-    if trace.has_unmeasured_rotation:
+    if trace.run.crash and not trace.usual:
+        yield problem.adding(causal.ALWAYS)
+    if trace.has_unmeasured_rotation or trace.may_have_another_rotation:
         for base, in_halves, sign in product(_bases(trace), (False, True), (1, -1)):
-            turned = problem.adding(replace(rope.TURNED, base=base, in_halves=in_halves, sign=sign))
+            turning = replace(rope.TURNED, base=base, in_halves=in_halves, sign=sign)
+            turned = problem.without(rope.Rope).adding(turning)
             yield from (turned, turned.adding(causal.ALWAYS))
     if problem.has(window.Window):
         for size in window.SIZES:

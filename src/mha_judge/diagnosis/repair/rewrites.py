@@ -70,8 +70,14 @@ def _variable(editor: Editor, node: ast.AST) -> Rewrites:
     if kind and _is_a_passed_object(editor, node, kind):
         yield from ((1.8, other) for other in editor.scope if ("." in other) == ("." in name))
     if kind and kind.type == "int":
-        yield from ((2.5, number) for number in ("0", "1", "-1"))
-        yield from ((3.5, f"{array}.shape[-1]") for array in editor.named("array", "tensor"))
+        yield from _size(editor, node)
+
+
+def _size(editor: Editor, node: ast.AST) -> Rewrites:
+    yield from ((2.5, number) for number in ("0", "1", "-1"))
+    if isinstance(editor.code.parents[node], ast.Assign):  # a count, where a ratio is meant
+        yield from ((1.5, f"{total} // {variable(node)}") for total in editor.ints)
+    yield from ((3.5, f"{array}.shape[-1]") for array in editor.named("array", "tensor"))
 
 
 def _is_a_passed_object(editor: Editor, node: ast.AST, kind: Kind) -> bool:

@@ -101,6 +101,7 @@ class Search:
         self._preview = Preview(rerunner.loaded, trace, trace.passing if is_featured else ())
         self._candidates, self._meter = Candidates(trace), ProgressMeter(rerunner, trace)
         self._readings = Readings(trace)
+        self._tried: set[Edit] = set()
         self._rivals: dict[Edit, Edit] = {}
         self._failing = Test(trace.problem, tolerance)
         self._control, self._ordinary = (
@@ -123,7 +124,7 @@ class Search:
             return Repair(found.edit.tidied(self.code), False, changes_form=True, is_a_guess=True)
         if not found.score.passed:
             found = self._whole_at_the_source(edits[edits.index(found.edit) + 1 :]) or found
-        while plainer := self._plainer(found, edits[edits.index(found.edit) + 1 :]):
+        while plainer := self._plainer(found, [edit for edit in edits if edit not in self._tried]):
             found = plainer
         found = self._against_rivals(found, edits)
         edit, mends_problem = found.edit.tidied(self.code), found.score.passed > 0
@@ -181,6 +182,7 @@ class Search:
 
     def _score(self, edit: Edit) -> Score:
         self.calls_left -= PREVIEW_PRICE
+        self._tried.add(edit)
         if self._preview.outlook(edit) is Outlook.HOPELESS:
             return Score(0, -1.0, runs=False)
         self.calls_left -= self._price

@@ -25,7 +25,7 @@ from ...attention.backward import Backward
 from ...recording.code import variable
 from ...recording.recorder import Recorder, Step
 from ...variants.rope import Even, Rope
-from .fingerprints import CHANCE, SCORES, UNMASKED, WEIGHTS, Fingerprints, O, hides
+from .fingerprints import CHANCE, SCORES, TURNED, UNMASKED, WEIGHTS, Fingerprints, O, hides
 from .flow import Flow
 from .rerun import Run
 
@@ -46,6 +46,12 @@ class Trace(Flow):
         is_declared = self.problem.has(Even) and not self.problem.has(Rope)
         always_breaks = bool(self.run.crash or self.run.outcome.broke_down) and not self.usual
         return is_declared and always_breaks and SCORES not in self.reached
+
+    @cached_property
+    def may_have_another_rotation(self) -> bool:
+        """Whether neither Q nor K turns as was measured, which a fault in one can bring about."""
+        is_turned = any(quantity in self.reached for quantity in (*TURNED, SCORES))
+        return self.problem.has(Rope) and not (self.usual or is_turned)
 
     def is_usual(self, step: Step) -> bool:
         return self.code.line_of(step.node) in self.usual
