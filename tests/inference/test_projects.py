@@ -270,3 +270,14 @@ def test_a_norm_for_a_head_that_is_never_applied_is_a_fault(query, verdict):
 def test_on_own_weights_a_rotation_of_the_queries_alone_is_a_fault():
     judged = Judged(text(DECODER, NORMED, "rotate(k, seen) => k"))
     assert "form/rotation" in judged.failed
+
+
+def test_two_masks_get_shapes_that_work_together():
+    changes = [
+        "x, past_kv=None): => x, mask, attn_mask=None):\n        past_kv = None",
+        "torch.ones(T, seen + T, dtype=torch.bool).triu(seen + 1) => mask\n"
+        "        if attn_mask is not None:\n"
+        "            future = mask[None, None] | ~attn_mask[:, None, None]",
+    ]
+    judged = Judged(text(DECODER, *changes))
+    assert judged.verdict == "AC" and "form/mask+padding" in judged.ran

@@ -252,6 +252,8 @@ class Masks(Variant):
                 _adopt(callee, parameter, mask)
             else:
                 callee.cannot_test(parameter.name, mask)
+        if len(found) == 2:
+            found = _suiting_each_other(callee, found)
         return _coverage({p: found[p] for p in parameters if p in found}) if found else None
 
     def allows(self, callee: Callee, problem: Problem) -> bool:
@@ -323,6 +325,25 @@ def _settled(callee: Callee, parameter: Parameter, masks: list[Mask]) -> Mask | 
         return _furthest(tried)
     error = attempts[0].error_text[:120]
     return Message("it took no mask that the judge knows ({error})", error=error)
+
+
+def _suiting_each_other(callee: Callee, found: dict[Parameter, Mask]) -> dict[Parameter, Mask]:
+    """Two masks, in shapes that also work together. One alone may take more than was meant."""
+    both = callee.probe.adding(*(mask.feature for mask in found.values()))
+    if not callee.attempt(both).crash:
+        return found
+    (first, own), (second, other) = found.items()
+    for mask in candidates(callee, first, [other.feature]):
+        is_alike = mask.meaning is own.meaning and mask.feature is own.feature
+        if not (is_alike and callee.attempt(callee.probe.adding(own.feature), {first: mask}).right):
+            continue
+        for partner in candidates(callee, second, [own.feature]):
+            pair = {first: mask, second: partner}
+            if partner.feature is other.feature and callee.attempt(both, pair).right:
+                for parameter, suiting in pair.items():
+                    _adopt(callee, parameter, suiting)
+                return pair
+    return found
 
 
 def _furthest(tried: Tried) -> Mask:
