@@ -330,7 +330,7 @@ def _settled(callee: Callee, parameter: Parameter, masks: list[Mask]) -> Mask | 
 def _suiting_each_other(callee: Callee, found: dict[Parameter, Mask]) -> dict[Parameter, Mask]:
     """Two masks, in shapes that also work together. One alone may take more than was meant."""
     both = callee.probe.adding(*(mask.feature for mask in found.values()))
-    if not callee.attempt(both).crash:
+    if callee.attempt(both).right:
         return found
     (first, own), (second, other) = found.items()
     for mask in candidates(callee, first, [other.feature]):

@@ -99,7 +99,7 @@ class Mending:
             if not (mend.mends_problem or mend.changes_form):
                 continue
             loads = self._load(self.text, keeps_form=mend.mends_problem)
-            if not loads or (mend.is_a_guess and self._first_failure() is not None):
+            if not loads or (mend.is_a_guess and not self._is_a_good_guess(found)):
                 self.text, self.findings[-1] = mend.before, found.without_mend or found
                 break
             following = self._first_failure()
@@ -111,6 +111,15 @@ class Mending:
             else:
                 failing = following
         return failing is None
+
+    def _is_a_good_guess(self, guess: Finding) -> bool:
+        """Whether the text now passes, or would after a second edit of the same line."""
+        if (failing := self._first_failure()) is None:
+            return True
+        following = self._investigated(failing) if self.experiments.passes(ORDINARY) else None
+        if not (following and following.mends_problem and following.excerpt and guess.excerpt):
+            return False
+        return following.excerpt.place == guess.excerpt.place
 
     def _investigated(self, failing: Problem) -> Finding | None:
         if not is_small(failing):
