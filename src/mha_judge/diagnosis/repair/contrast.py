@@ -74,6 +74,9 @@ class Contrast:
 
     def stages(self) -> list[Stage]:
         """The stages that the mended line takes part in, the edit's own first."""
+        overwriter = self.before.overwriter
+        if overwriter and self.edit.node is self.before.code.statement(overwriter.node):
+            return ["scores"]  # the whole statement goes, so nothing is left to tell its stage
         stages = self.after.stages_at(self.before.code.line_of(self.edit.node))
         if computed := [pair.new for pair in self.of_data if not variable(pair.new.node)]:
             own = self._stage_of_edit(computed[0])
