@@ -22,7 +22,10 @@ def is_users_file(file: str) -> bool:
 
 
 def is_users(frame: FrameType) -> bool:
-    return is_users_file(frame.f_code.co_filename)
+    file = frame.f_code.co_filename
+    if file == "<string>":  # a dataclass's methods are compiled so, and belong to its module
+        file = frame.f_globals.get("__file__") or file
+    return is_users_file(file)
 
 
 def is_librarys(frame: FrameType) -> bool:

@@ -257,3 +257,9 @@ def test_a_call_that_it_turns_down_is_not_taken_for_unwritten_code():
     )
     report = check(write("attempt.py", text(CROSS, f"return {OUTPUT} => {refusal}")))
     assert not report.judged and "needs a cache" in str(report)
+
+
+def test_a_layer_that_refuses_the_judges_scores_is_declined():
+    picky = before_the_mask("assert S.shape[-1] == 1 or S.abs().sum() > 0")
+    path = write("attempt.py", text(CROSS, *EXTRAS["a norm on Q and K"], picky))
+    assert "not judged" in run(path).stdout.lower()

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from time import thread_time
 from types import FrameType
 from typing import Any, NamedTuple
 
-from ..origins import is_users, is_users_file
+from ..origins import is_users
 from ..overlay import divert_paths, tracing
 
 WARM_UP_LINES = 1000  # the clock starts after these, since compilers come early
@@ -25,6 +26,18 @@ class RanAway(BaseException):
 
 
 @contextmanager
+def collector_paused() -> Iterator[None]:
+    """A block with no garbage collection. In a large process, one takes longer than any budget."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@contextmanager
 def budget(most: Budget, observe: Callable[[FrameType, object], None]) -> Iterator[None]:
     """`observe` sees the user's frames at each line and result, and the calls that they make."""
     lines, start, is_importing = 0, 0.0, False
@@ -34,11 +47,11 @@ def budget(most: Budget, observe: Callable[[FrameType, object], None]) -> Iterat
         if is_importing:  # a library that is stopped halfway stays broken
             divert_paths(frame, event, argument)
             return None
-        code, caller = frame.f_code, frame.f_back
-        if code.co_name == "_find_and_load":
+        caller = frame.f_back
+        if frame.f_code.co_name == "_find_and_load":
             is_importing = True
             return on_import
-        if is_users_file(code.co_filename):
+        if is_users(frame):
             return on_line
         if caller and is_users(caller):
             observe(frame, None)
@@ -64,5 +77,5 @@ def budget(most: Budget, observe: Callable[[FrameType, object], None]) -> Iterat
     def is_overdue() -> bool:
         return thread_time() - start > most.seconds
 
-    with tracing(on_call):
+    with collector_paused(), tracing(on_call):
         yield

@@ -154,7 +154,10 @@ class Core:
             table = scores.table(by_pair if only is None or scores is only else 0 * by_pair)
             return lambda *_: table
 
-        return self.runs.record(changes={scores.place: giving(scores) for scores in self.scores})
+        run = self.runs.record(changes={scores.place: giving(scores) for scores in self.scores})
+        if len(run.products) != len(self.base.products):  # it crashed, or took another branch
+            raise NoCore
+        return run
 
     @cached_property
     def level(self) -> Run:

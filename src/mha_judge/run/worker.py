@@ -30,6 +30,7 @@ from .. import overlay
 from ..arrays import TORCH
 from ..arrays.adapting import as_plain_python
 from ..attention.problem import Problem
+from ..calling.budget import collector_paused
 from ..calling.loading import Loaded
 from ..messages import JudgeError, Text, UsageError
 from ..source.neighbours import import_from
@@ -157,14 +158,11 @@ class Phases:
 @contextmanager
 def _never_collected() -> Iterator[None]:
     """What a library makes as it loads stays for good. To walk it again and again is slow."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        if was_on:
-            gc.enable()
+    with collector_paused():
+        try:
+            yield
+        finally:
+            gc.freeze()
 
 
 class Worker:
