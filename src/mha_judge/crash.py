@@ -98,7 +98,7 @@ class Crash:
         """Whether no other way of calling the code could get past this line."""
         if isinstance(self.error, NameError) or self.is_stub or self.lacks_set_up:
             return True
-        return bool(self.missing_attribute) and inspect.ismodule(self._global(self.owner))
+        return bool(self.missing_attribute) and inspect.ismodule(self.global_named(self.owner))
 
     @property
     def missing_name(self) -> str:
@@ -145,7 +145,8 @@ class Crash:
         steps = dis.get_instructions(entry.tb_frame.f_code)
         return [s for s in steps if s.offset <= entry.tb_lasti and s.opname != "EXTENDED_ARG"]
 
-    def _global(self, names: list[str]) -> Any:
+    def global_named(self, names: list[str]) -> Any:
+        """What a dotted name, such as ["nn", "Linear"], means where it crashed. None if unknown."""
         value = (
             self._last_own.tb_frame.f_globals.get(names[0]) if self._last_own and names else None
         )

@@ -345,7 +345,8 @@ def _bound(function: Any, site: Site, arguments: Given) -> Callable[[], Any]:
     else:
         signature = signature_of(function)
     bound = inspect.BoundArguments(signature, given)
-    return partial(function, *bound.args, **bound.kwargs)
+    unlisted = {name: value for name, value in given.items() if name not in signature.parameters}
+    return partial(function, *bound.args, **bound.kwargs, **unlisted)
 
 
 @lru_cache(maxsize=8)

@@ -64,7 +64,7 @@ def suggested(parameter: Parameter, declared: Declared) -> Choices:
                 return Choices(suppliers, variant=variant)
     if not roles and parameter.required and parameter.is_named(PART_OF_A_HEAD):
         return Choices([Role.HEAD_WIDTH])
-    if constant := _constant_for(parameter):
+    if likeliest is not Role.CONFIG and (constant := _constant_for(parameter)):
         return Choices([constant])
     may_be_a_size = parameter.is_count and likeliest in (*SIZES, *INPUTS)  # as a constructor's `k`
     return Choices(roles if parameter.is_open or may_be_a_size else [])

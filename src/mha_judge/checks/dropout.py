@@ -110,6 +110,8 @@ def backward_pass_follows_the_dropout(subject: Subject) -> Found | None:
 
 def _idle(subject: Subject) -> list[str]:
     """The rates, or else the layers of a fixed rate, that are on and drop nothing."""
+    if any(p.default is False and p.is_named(IS_DROPOUT) for p in subject.target.parameters):
+        return []  # a switch of its own has turned it off
     covered = subject.coverage.get(Dropout.name)
     rates = [p for p in subject.suppliers(Rate) if covered and p.name in covered.parameters]
     named = [rate for rate in rates if rate.is_named(IS_DROPOUT)]

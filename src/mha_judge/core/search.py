@@ -184,13 +184,13 @@ def _has_choices(signature: Signature) -> bool:
 
 
 def _running(prober: Prober, signature: Signature) -> Iterator[Convention]:
-    """The conventions in which the tokens meet or, if they meet in none, one that gives numbers."""
-    apart, outputs = list[Convention](), set[bytes]()
+    """The conventions in which the tokens meet or, if they meet in none, one that runs."""
+    apart, not_finite, outputs = list[Convention](), list[Convention](), set[bytes]()
     for tried in islice(_attempts(prober, signature), MOST_ATTEMPTS):
         if tried.output is None:
             continue
         if not np.isfinite(tried.output).all():
-            outputs.add(b"NaN")  # so the tokens may well have met
+            not_finite.append(tried.convention)
             continue
         if (numbers := tried.output.round(4).tobytes()) in outputs:
             continue
@@ -203,7 +203,11 @@ def _running(prober: Prober, signature: Signature) -> Iterator[Convention]:
     # With a cache for the earlier tokens, its rows may be a batch of one token each.
     has_cache = prober.target.declared.mentions(cache.NAMES_IT)
     may_take_one_token = has_cache and all(convention.layout == SINGLE for convention in apart)
-    if len(apart) == len(outputs) and not may_take_one_token:
+    if len(apart) < len(outputs):
+        return
+    if not_finite:  # the tokens may well have met there
+        yield not_finite[0]
+    elif not may_take_one_token:
         yield from apart[:1]
 
 

@@ -13,7 +13,7 @@ from ..calling.properties import Found, fault
 from ..messages import Message
 from ..source import names
 from .runs import MOVES, Run, dependence, dependence_of, is_product, sole, way_back
-from .structure import Core, NoCore
+from .structure import Core, NoCore, Weighting
 
 CLOSE = 1e-4  # of a sum of weights
 IN_BLOCKS = "block|chunk|tile|window|local"
@@ -24,7 +24,7 @@ def broken_structure(core: Core) -> Found | None:
     if found := _tokens_out_of_place(core):
         return found
     if not core.weightings:
-        raise NoCore
+        return _tokens_never_meet(core)
     if found := _weights_do_not_sum_to_one(core):
         return found
     if core.find_queries():
@@ -32,6 +32,18 @@ def broken_structure(core: Core) -> Found | None:
     if any(value.is_learned for operation in core.between for value in operation.inputs):
         raise NoCore  # it may mix its heads or its scores on purpose
     return fault(Message("a query's weights do not follow its own scores alone"), "softmax")
+
+
+def _tokens_never_meet(core: Core) -> Found:
+    """The fault of a core with no weighting, unless it weighs its values without a product."""
+    outputs = [np.asarray(run.output) for run in core.runs.with_each_token_changed()]
+    base = np.asarray(core.base.output)
+    if not np.isfinite(base).all() or (sole(dependence(base, outputs)) == -2).any():
+        raise NoCore
+    seen = Message("no token's output depends on any other token")
+    return fault(
+        seen, "weighting", Message("each query's weights must mix the values of the keys.")
+    )
 
 
 # ---- Each head holds every token once
@@ -93,7 +105,6 @@ def _weights_do_not_sum_to_one(core: Core) -> Found | None:
         is_right = (np.abs(sums - 1) < CLOSE) | (has_sinks & (sums > 0) & (sums < 1))
         if is_right.all() and P.min() >= 0:
             continue
-        last = next(_work_on(weighting.operands(core.base)[0]), None)
         if _is_reweighed_on_purpose(core):
             raise NoCore
         total = sums[~is_right][0] if not is_right.all() else 1.0
@@ -101,10 +112,18 @@ def _weights_do_not_sum_to_one(core: Core) -> Found | None:
             "a query's weights sum to {total:.4g} over the keys, and the least is {least:.4g}"
         )
         cause = Message("they must be one softmax along the keys, with any mask before it.")
-        is_one_step = last and last.name not in ("div", *PRODUCTS)
-        at = core.runs.excerpt(last if is_one_step else None)
+        at = core.runs.excerpt(_spoiler_of_weights(core, weighting))
         return fault(seen.filled(total=total, least=P.min()), "softmax", cause, at)
     return None
+
+
+def _spoiler_of_weights(core: Core, weighting: Weighting) -> Operation | None:
+    """The last step that they take or, where a softmax is made and not used, their product."""
+    softmaxes = {operation for operation in core.base.operations if "softmax" in operation.name}
+    if softmaxes and softmaxes.isdisjoint(core.between):
+        return core.base.products[weighting.place].operation
+    last = next(_work_on(weighting.operands(core.base)[0]), None)
+    return last if last and last.name not in ("div", *PRODUCTS) else None
 
 
 def _work_on(value: Value) -> Iterator[Operation]:

@@ -21,6 +21,8 @@ from ..source.neighbours import neighbour_scopes
 from ..variants.parameters import NONE, Fixed, Parameter, Site
 from .target import Target
 
+SECTION = ".+(?:config|cfg)"
+
 
 def settings_of(target: Target) -> dict[Parameter, Choices]:
     """The fields to supply. `Settings` answers for any others, by their names."""
@@ -33,7 +35,7 @@ def settings_of(target: Target) -> dict[Parameter, Choices]:
         is_varied = choices.variant or choices.first in (Role.HEADS, Role.WIDTH)
         if name in derived and not is_varied:
             found[field] = Choices([Derived(derived[name])])
-        elif name in sections and choices.first is None:
+        elif (name in sections or names.is_named(name, SECTION)) and choices.first is None:
             found[field] = Choices([Role.CONFIG])
         elif own := _choices(field, choices, defaults, target):
             found[field] = own

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import TORCH, is_misspelt_method, shape_of
+from ..arrays import TORCH, shape_of
 from ..arrays.slots import slots, weight_slots
 from ..attention import forward
 from ..attention.answer import model_key
@@ -34,6 +34,7 @@ from ..source.text import Declined
 from ..variants import VARIANTS, cache, window
 from ..variants.groups import KEY_HEADS
 from ..variants.parameters import Fixed, Parameter, Site, Supplier
+from .crashes import no_call_avoids
 from .declining import Step, declined
 from .held import Held, fractions
 from .likeliest import Progress
@@ -84,28 +85,15 @@ def refusal(failure: Failure) -> Declined | None:
         reason = Message("{name} was not judged: it needs a GPU, and cannot be run on the CPU.")
         return _caused(Declined(reason.filled(name=target.name)), crash.error)
     is_adapter = target.name == ADAPTER and failure.convention.takes(Role.TOKENS)
-    if is_adapter or _no_call_avoids_its_crash(failure):  # an adapter says how to call it
+    if is_adapter:  # it says how to call it
+        return None
+    if crash and no_call_avoids(crash, target, failure.signature):
         return None
     for find in DOUBTS:
         if doubt := find(failure):
             cause = crash.error if crash else None
             return _caused(declined(target, doubt.reason, doubt.step), cause)
     return None
-
-
-def _no_call_avoids_its_crash(failure: Failure) -> bool:
-    """Whether it uses a name that is never defined, or an attribute that nothing has."""
-    if not (crash := failure.tried.crash):
-        return False
-    name, target = crash.missing_attribute, failure.target
-    if crash.is_unavoidable or not name or isinstance(crash.error, UnknownSetting):
-        return crash.is_unavoidable
-    if crash.owner == ["self"]:  # a base class, or its caller, may be meant to set it
-        return not target.stores(name, lambda _: True) and bool(crash.near_attribute)
-    is_given = crash.owner[:1] in [
-        [p.name] for p in target.parameters if p in guessed(failure.signature)
-    ]
-    return not is_given and is_misspelt_method(name)
 
 
 def _caused(error: Declined, cause: BaseException | None) -> Declined:

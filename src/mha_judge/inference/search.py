@@ -22,6 +22,7 @@ from ..variants import VARIANTS, batch, mask
 from ..variants.parameters import Fixed
 from ..variants.variant import Variant
 from .candidates import conventions, own_sizes
+from .crashes import no_call_avoids
 from .declining import Step, declined
 from .likeliest import Progress, likeliest
 from .prober import Prober, Tried
@@ -53,12 +54,16 @@ def search(prober: Prober, signature: Signature) -> Found:
         failed.append(tried)
         if len(failed) >= MOST_ATTEMPTS or thread_time() > deadline:
             if all(attempt.output is None and not attempt.ran_away for attempt in failed):
-                reason = Message("it has too many ways to be called, and none that was tried ran")
-                crash = max(failed, key=Progress.of).crash
-                cause = crash.error if crash else None
-                raise declined(prober.target, reason, Step.BUILD) from cause
+                _decline_unless_at_fault(prober, signature, max(failed, key=Progress.of))
             break
     return Found(likeliest(prober, failed), None)
+
+
+def _decline_unless_at_fault(prober: Prober, signature: Signature, furthest: Tried) -> None:
+    crash = furthest.crash
+    if not (crash and no_call_avoids(crash, prober.target, signature)):
+        reason = Message("it has too many ways to be called, and none that was tried ran")
+        raise declined(prober.target, reason, Step.BUILD) from crash.error if crash else None
 
 
 def has_unknown_weights(prober: Prober, signature: Signature) -> bool:

@@ -15,6 +15,7 @@ from ..source.names import FIRST_INPUTS, INPUTS, SIZES, Role, Weight
 from ..variants.parameters import DEFAULT, NONE, Parameter, Site, Supplier
 from .configuration import settings_of
 from .target import Target
+from .usage import suggested_by_use
 
 Signature = dict[Parameter, Choices]
 LEFT_ALONE = Choices([DEFAULT])
@@ -40,7 +41,7 @@ def choices_for(target: Target) -> Signature:
         _keep_bound(found, list(target.entry.keywords))
     if any(Role.CONFIG in choices.supplies and p.required for p, choices in found.items()):
         found.update(settings_of(target))
-    found = {parameter: _narrowed(parameter, found) for parameter in found}
+    found = {parameter: _narrowed(parameter, found, target) for parameter in found}
     if target.is_rotation and all(choices.first is not Role.HEADS for choices in found.values()):
         widths = [
             parameter for parameter, choices in found.items() if Role.WIDTH in choices.supplies
@@ -111,13 +112,15 @@ def _keep_bound(found: Signature, bound: list[str]) -> None:
             found[parameter] = LEFT_ALONE
 
 
-def _narrowed(parameter: Parameter, found: Signature) -> Choices:
+def _narrowed(parameter: Parameter, found: Signature, target: Target) -> Choices:
     """Its choices, given those of the other parameters."""
     choices = found[parameter]
     others = [theirs for other, theirs in found.items() if other != parameter]
     if isinstance(choices.first, Supplier):
         return choices
     if choices.first is None:
+        if parameter.required and (suppliers := suggested_by_use(parameter, target)):
+            return Choices([*suppliers, NONE], is_guessed=True)
         return _guesses(parameter, others)
     has_head_count = any(theirs.first is Role.HEADS for theirs in others)
     has_other_width = any(Role.WIDTH in theirs.supplies for theirs in others)

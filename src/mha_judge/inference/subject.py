@@ -20,6 +20,7 @@ from .prober import PROBES, Prober, Tried
 from .search import Found
 from .signature import Signature
 from .target import Target
+from .usage import NoBias
 
 
 class Subject:
@@ -61,7 +62,8 @@ class Subject:
 
     @property
     def has_positions(self) -> bool:
-        return any(variant.gives_positions(self) for variant in VARIANTS)
+        takes_a_bias = bool(self.suppliers(NoBias))
+        return takes_a_bias or any(variant.gives_positions(self) for variant in VARIANTS)
 
     @property
     def input_gradients(self) -> tuple[str, ...]:

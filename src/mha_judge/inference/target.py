@@ -20,6 +20,7 @@ from ..messages import Message, UsageError
 from ..origins import Line
 from ..signatures import signature_of
 from ..source import names
+from ..source.keywords import keys_read
 from ..source.neighbours import classes_beside, neighbour_scopes
 from ..source.statement import Statement
 from ..source.text import Declined, Excerpt, NotLoaded, Place, Source, shown_name
@@ -104,7 +105,18 @@ class Target:
         if self.origin is not Origin.CLASS:
             return of_call
         takes_self = inspect.isfunction(inspect.getattr_static(holder, self.method))
-        return _parameters(self.entry, Site.CONSTRUCTOR) + (of_call[1:] if takes_self else of_call)
+        of_constructor = _parameters(self.entry, Site.CONSTRUCTOR) + self._read_from_keywords()
+        return list(dict.fromkeys(of_constructor)) + (of_call[1:] if takes_self else of_call)
+
+    def _read_from_keywords(self) -> list[Parameter]:
+        """`heads`, for a constructor that reads `kwargs["heads"]` or `kwargs.get("heads", 8)`."""
+        nodes = (node for statement in self.statements for node in statement.nodes)
+        classes = (n for n in nodes if isinstance(n, ast.ClassDef) and n.name == self.name)
+        for node in (member for kind in classes for member in kind.body):
+            if isinstance(node, ast.FunctionDef) and node.name == "__init__" and node.args.kwarg:
+                read = keys_read(node, node.args.kwarg.arg)
+                return [Parameter(Site.CONSTRUCTOR, *pair) for pair in read.items()]
+        return []
 
     @cached_property
     def method(self) -> str | None:

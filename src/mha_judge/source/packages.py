@@ -11,10 +11,11 @@ from pathlib import Path
 from .text import Source
 
 PACKAGE = "submission_package"  # stands for the folders around a file that imports relatively
+FOLDERS_UP = 2  # as from src/model to the project; further up lie other projects
 
 
 def reach_own_package(source: Source) -> None:
-    """Let a file in src/layers import from `src.layers`."""
+    """Let a file in src/layers import from `src.layers`, or from a `common.py` in src."""
     if str(source.path.parent) not in sys.path:  # it may not import its neighbours
         return
     imported = re.findall(r"(?m)^\s*(?:from|import)\s+(\w+)\.", source.text)
@@ -26,6 +27,14 @@ def reach_own_package(source: Source) -> None:
             sys.path.append(str(folder.parent))
         elif Path(origin).parent == folder:  # model/model.py must not hide the package
             sys.path.insert(sys.path.index(str(source.path.parent)), str(folder.parent))
+    for name in re.findall(r"(?m)^(?:from|import)\s+(\w+)", source.text):
+        if name not in sys.modules and not find_spec(name):
+            above = list(source.path.parents)[1 : 1 + FOLDERS_UP]
+            sys.path += [str(folder) for folder in above if _holds_module(folder, name)][:1]
+
+
+def _holds_module(folder: Path, name: str) -> bool:
+    return (folder / f"{name}.py").is_file() or any((folder / name).glob("*.py"))
 
 
 def package_around(source: Source) -> str | None:

@@ -1,0 +1,67 @@
+"""Which crashes are the code's own, however the judge built and called it."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import re
+
+from ..arrays import is_misspelt_method
+from ..calling.arguments import UnknownSetting
+from ..crash import Crash
+from ..signatures import signature_of
+from .signature import Signature, guessed
+from .target import Target
+
+
+def no_call_avoids(crash: Crash, target: Target, signature: Signature) -> bool:
+    """Whether it uses a name or an attribute that nothing has, or makes a call that cannot fit."""
+    if isinstance(crash.error, UnboundLocalError) and guessed(signature):
+        return False  # the judge's guess may have taken no branch that sets it
+    if crash.is_unavoidable or _makes_a_call_that_cannot_fit(crash, target):
+        return True
+    name = crash.missing_attribute
+    if not name or isinstance(crash.error, UnknownSetting):
+        return False
+    if crash.owner == ["self"]:
+        return _is_never_set(name, crash, target)
+    is_given = crash.owner[:1] in [[parameter.name] for parameter in guessed(signature)]
+    return not is_given and is_misspelt_method(name)
+
+
+def _is_never_set(attribute: str, crash: Crash, target: Target) -> bool:
+    if target.stores(attribute, lambda _: True):
+        return False
+    # Its caller may be meant to set it, or a subclass.
+    assigned_or_quoted = rf"\.{attribute}\s*=(?!=)|['\"]{attribute}['\"]"
+    is_set_elsewhere = re.search(assigned_or_quoted, target.source.text)
+    is_in_its_file = crash.place and crash.place.file == str(target.source.path)
+    is_on_its_own = target.is_module and is_in_its_file and not is_set_elsewhere
+    return bool(crash.near_attribute or is_on_its_own)
+
+
+def _makes_a_call_that_cannot_fit(crash: Crash, target: Target) -> bool:
+    """Whether the line gives a function too few or too many arguments, whatever their values."""
+    place = crash.place
+    if not (isinstance(crash.error, TypeError) and place and place.file == str(target.source.path)):
+        return False
+    nodes = (node for statement in target.statements for node in statement.nodes)
+    calls = [node for node in nodes if isinstance(node, ast.Call) and node.lineno == place.number]
+    functions = (crash.global_named(ast.unparse(call.func).split(".")) for call in calls)
+    return any(map(_misfits, calls, functions))
+
+
+def _misfits(call: ast.Call, function: object) -> bool:
+    keywords = [keyword.arg for keyword in call.keywords]
+    is_unpacked = None in keywords or any(isinstance(arg, ast.Starred) for arg in call.args)
+    if is_unpacked or not (inspect.isfunction(function) or inspect.isclass(function)):
+        return False
+    try:
+        signature = signature_of(function)
+    except (ValueError, TypeError):  # it is compiled
+        return False
+    try:
+        signature.bind(*call.args, **dict.fromkeys(map(str, keywords)))
+    except TypeError:
+        return True
+    return False

@@ -1,0 +1,72 @@
+"""What code does with a parameter suggests values for it, where its name does not."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import EnumMeta
+from typing import Any
+
+import numpy as np
+
+from ..attention.problem import Array, Problem
+from ..source import names
+from ..variants.parameters import Fixed, Parameter, Site, Supplier
+from .target import Target
+
+POSITION_BIAS = ".*alibi.*|.*(?:pos|position|rel|relative)bias"
+
+
+class EmptyList(Supplier):
+    """For a layer that appends its weights to the caller's list."""
+
+    def value(self, problem: Problem) -> list[Any]:
+        return []
+
+
+@dataclass(frozen=True)
+class NoBias(Supplier):
+    """Zeros for a bias on the scores that the caller makes."""
+
+    has_batch_axis: bool
+
+    def value(self, problem: Problem) -> Array:
+        zeros = np.zeros((problem.h, len(problem.positions), problem.key_count))
+        return zeros[None] if self.has_batch_axis else zeros
+
+
+def suggested_by_use(parameter: Parameter, target: Target) -> list[Supplier]:
+    """The guesses, likeliest first. There are none where it may be a size or an input."""
+    if parameter.site is Site.CALL and parameter.is_named(POSITION_BIAS):
+        return [NoBias(has_batch_axis=True), NoBias(has_batch_axis=False)]
+    nodes = [node for statement in target.statements for node in statement.nodes]
+    methods = (n.attr for n in nodes if isinstance(n, ast.Attribute) and _is(n.value, parameter))
+    if "append" in methods:
+        return [EmptyList()]
+    options = [*_of_its_type(parameter, nodes, target), *_compared_words(parameter, nodes)]
+    return [Fixed(option) for option in dict.fromkeys(options)]
+
+
+def _of_its_type(parameter: Parameter, nodes: list[ast.AST], target: Target) -> Iterator[Any]:
+    """Both truth values, or the members of the enumeration that it is annotated or named as."""
+    own = (node for node in nodes if isinstance(node, ast.arg) and node.arg == parameter.name)
+    annotations = [ast.unparse(node.annotation) for node in own if node.annotation]
+    if "bool" in annotations:
+        yield from (True, False)
+    for name, kind in target.scope.items():
+        is_its_kind = name in annotations or names.is_named(parameter.name, name.lower())
+        if isinstance(kind, EnumMeta) and is_its_kind:
+            yield from kind
+
+
+def _compared_words(parameter: Parameter, nodes: list[ast.AST]) -> Iterator[str]:
+    """`"rope"` for `if self.kind == "rope"`."""
+    for node in nodes:
+        if isinstance(node, ast.Compare) and _is(node.left, parameter):
+            constants = (part for part in ast.walk(node) if isinstance(part, ast.Constant))
+            yield from (part.value for part in constants if isinstance(part.value, str))
+
+
+def _is(node: ast.AST, parameter: Parameter) -> bool:
+    return parameter.name in (getattr(node, "id", None), getattr(node, "attr", None))

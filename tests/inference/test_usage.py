@@ -1,0 +1,101 @@
+"""Where a name says nothing, what the code does with a parameter suggests its value."""
+
+import pytest
+
+from forms import CROSS, Judged, text
+from support import run, write
+
+pytestmark = pytest.mark.torch
+UNSCALED = " / math.sqrt(self.d_k) => "
+NORMED = "S = Q @ K => S = nn.functional.rms_norm(Q, [self.d_k]) @ K"
+KIND = "class Multi => import enum\nclass Kind(enum.Enum):\n    OLD, NEW = 1, 2\n\nclass Multi"
+
+
+def in_the_call(parameter, code):
+    return f"mask=None): => {parameter}, mask=None):", f"        P = =>         {code}\n        P ="
+
+
+def in_the_constructor(parameter, code):
+    return [f"dropout=0.1): => {parameter}, dropout=0.1):", f"self.drop = => {code}; self.drop ="]
+
+
+def sized_by(sizes):
+    return f"self.heads, self.d_k = => heads, d_model = {sizes}; self.heads, self.d_k ="
+
+
+RIGHT = {
+    "a list for the scores": in_the_call("maps", "maps.append(S)"),
+    "a bias": in_the_call("alibi", "S = S + alibi[:, :, : S.shape[2], : S.shape[2]]"),
+    "an enumeration": [KIND, *in_the_constructor("backend: Kind", "assert backend is Kind.NEW")],
+    "a word": in_the_constructor("mode", "assert mode in ('full', 'dense')"),
+    "a switch": in_the_constructor("fancy: bool", "assert fancy is False"),
+    "keywords": [
+        "heads, d_model, dropout=0.1): => **kw):",
+        sized_by("kw['n_head'], kw['n_embd']"),
+        "nn.Dropout(dropout) => nn.Dropout(kw.get('dropout', 0.1))",
+    ],
+    "a section": [
+        "heads, d_model, dropout=0.1): => config):",
+        sized_by("sizes(config.latent_config)"),
+        "nn.Dropout(dropout) => nn.Identity()",
+        "class Multi => def sizes(part):\n    return part.n_head, part.n_embd\n\nclass Multi",
+    ],
+    "dropout behind a switch": [
+        "mask=None): => mask=None, dropout=False):",
+        "self.drop(torch.softmax(S, dim=-1)) => S.softmax(-1); P = self.drop(P) if dropout else P",
+    ],
+}
+
+
+@pytest.mark.parametrize("changes", RIGHT.values(), ids=RIGHT)
+def test_right_code_is_accepted(changes):
+    assert Judged(text(CROSS, *changes)).verdict == "AC"
+
+
+@pytest.mark.parametrize("kind", ["keywords", "a section"])
+def test_a_missing_scale_is_found_where_nothing_was_guessed(kind):
+    assert Judged(text(CROSS, *RIGHT[kind], UNSCALED)).verdict == "WA"
+
+
+def test_a_bias_that_the_caller_makes_is_listed_as_untested():
+    assert "alibi" in Judged(text(CROSS, *RIGHT["a bias"])).untested
+
+
+def test_a_branch_that_no_guess_takes_is_no_fault():
+    changes = in_the_call("strategy", "if strategy is math: unset = 1\n        S = S * unset")
+    assert "CE: not judged" in run(write("attempt.py", text(CROSS, *changes))).stdout
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "self.drop = => self.norm = nn.functional.rms_norm(d_model); self.drop =",
+        "if mask is not None => if self.sees_all and mask is not None",
+    ],
+)
+def test_a_crash_that_no_size_causes_is_a_fault(change):
+    ranked = "dropout=0.1): => kv_lora_rank, dropout=0.1):"
+    assert Judged(text(CROSS, NORMED, ranked, change)).verdict == "RE"
+
+
+def test_scores_that_are_used_in_place_of_their_softmax_name_the_product():
+    hides = "if mask is => S = S.masked_fill(S < 0, -torch.inf)\n        if mask is"
+    ranked = "self.drop = => self.norm = nn.RMSNorm(self.d_k); self.drop ="
+    source = text(CROSS, ranked, "S = Q @ => S = self.norm(Q) @", hides, "(P @ V) => (S @ V)")
+    judged = Judged(source)
+    assert judged.verdict == "WA" and "(S @ V)" in source.split("\n")[judged.lines[0] - 1]
+
+
+def test_a_core_in_which_tokens_never_meet_is_wrong():
+    ranked = "self.drop = => self.norm = nn.RMSNorm(self.d_k); self.drop ="
+    apart = "(P @ V) => torch.einsum('bhqk,bhvd->bhvd', P, V)"
+    judged = Judged(text(CROSS, ranked, "S = Q @ => S = self.norm(Q) @", apart))
+    assert judged.verdict == "WA" and "any other token" in judged.message
+
+
+def test_a_module_in_a_folder_above_is_found(tmp_path):
+    (tmp_path / "src" / "model").mkdir(parents=True)
+    write("src/common_maths.py", "from math import sqrt\n")
+    changes = "import math => from common_maths import sqrt", "math.sqrt => sqrt"
+    path = write("src/model/attention.py", text(CROSS, *changes))
+    assert "AC: accepted" in run(path, "--group", "sample").stdout
