@@ -99,3 +99,28 @@ def test_a_module_in_a_folder_above_is_found(tmp_path):
     changes = "import math => from common_maths import sqrt", "math.sqrt => sqrt"
     path = write("src/model/attention.py", text(CROSS, *changes))
     assert "AC: accepted" in run(path, "--group", "sample").stdout
+
+
+def test_a_setting_for_biases_is_a_switch():
+    changes = [
+        "heads, d_model, dropout=0.1): => config, dropout=0.1):",
+        sized_by("config.n_head, config.n_embd"),
+        "(d_model, d_model) => (d_model, d_model, bias=config.attn_bias)",
+    ]
+    assert "biases" in Judged(text(CROSS, *changes)).tested
+
+
+def test_the_output_may_come_in_a_plain_object():
+    record = "class Result:\n    def __init__(self, out):\n        self.out = out\n\nclass Multi"
+    changes = f"class Multi => {record}", "return self.wo( => return Result(self.wo("
+    assert Judged(text(CROSS, *changes, "query.shape)) => query.shape)))")).verdict == "AC"
+
+
+def test_a_neighbour_does_not_hide_the_package_of_its_name(tmp_path):
+    (tmp_path / "net" / "model").mkdir(parents=True)
+    write("net/__init__.py", "")
+    write("net/model/net.py", "")
+    write("net/model/maths.py", "from math import sqrt\n")
+    changes = "import math => from net.model.maths import sqrt", "math.sqrt => sqrt"
+    path = write("net/model/attention.py", text(CROSS, *changes))
+    assert "AC: accepted" in run(path, "--group", "sample").stdout

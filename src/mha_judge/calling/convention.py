@@ -322,10 +322,11 @@ def _set_global(name: str, value: Any, scope: dict[str, Any], undo: ExitStack) -
 
 
 def _as_fields(result: Any) -> Any:
-    """The result, with a dataclass as the dict of its fields."""
+    """The result, with a dataclass or another plain record as the dict of its fields."""
     if is_dataclass(result) and not isinstance(result, (dict, type)):
         return {each.name: getattr(result, each.name) for each in fields(result)}
-    return result
+    is_a_record = type(result).__bases__ == (object,) and not hasattr(result, "shape")
+    return vars(result) if is_a_record and getattr(result, "__dict__", None) else result
 
 
 def _needs(kind: type) -> list[str]:

@@ -26,6 +26,7 @@ from ..cases.case import FORM_GROUP, Case
 from ..messages import Joined, Message, Text
 from ..variants import FEATURES, VARIANTS
 from ..variants.variant import Coverage, Task
+from ..variants.window import Window
 from .properties import Property
 
 MASKED_REACH = 1000.0  # hiding with -1e4 is customary, and works only on scores within this
@@ -36,6 +37,7 @@ USUAL_SHAPE = 6, 15, 3  # T, d_model, h and d_k all differ
 # Shapes at which code may take another branch, or lose an axis.
 TWINS = {"one_head": (6, 4, 1), "one_token": (1, 6, 2), "long": (70, 8, 2)}
 AS_MANY_HEADS_AS_SEQUENCES = 5, 3 * BATCH, BATCH  # so that a mask on the wrong axis raises no error
+MORE_HEADS_THAN_A_WINDOW = 6, 10, 5  # so that a cache which is cut along the heads loses some
 # The last key's score is so far above the others that hiding it after exp leaves only zeros.
 HIDDEN_PEAK = designed([1] * 5, [-450, -451, -449, -450, 450], [1, -2, 3, 0.5, 2])
 # The statement's own features, by their names in reports and for --require.
@@ -221,6 +223,8 @@ def _cases(features: tuple[Feature, ...]) -> list[Case]:
         return Form(combinations=[features]).fit(random_problem(*shape, seed).adding(*features))
 
     problems = {name: (plain := drawn(USUAL_SHAPE))}
+    if plain.calls() and plain.has(Window):
+        problems[f"{name}_many_heads"] = drawn(MORE_HEADS_THAN_A_WINDOW)
     if len(features) == 1:
         problems.update({f"{name}_{twin}": drawn(shape) for twin, shape in TWINS.items()})
         if features[0].needs_sharp or plain.visible() is not None:

@@ -40,6 +40,10 @@ FOR_ATTENTION = "p?drop.*|.*att.*"  # and not, say, lora_dropout
     "dropout",
 )
 def dropout_drops_the_weights(subject: Subject) -> Found | None:
+    if draws := _draws_that_give_nan(subject):
+        seen = Message("in training, its output holds NaN")
+        cause = Message("dropout on a hidden score gives 0 × -inf; apply it after the softmax.")
+        return fault(seen, "training", cause, subject.target.excerpt_at(draws[0]))
     if idle := _idle(subject):
         seen = Message("in training, {names} drops nothing", names=Joined(idle))
         at = next(filter(subject.target.discards, _draws(subject)), None)
@@ -106,6 +110,15 @@ def backward_pass_follows_the_dropout(subject: Subject) -> Found | None:
     )
     cause = Message("dV needs the weights after dropout, and dP the same mask and factor.")
     return fault(seen.filled(got=got, want=want), "backward", cause)
+
+
+def _draws_that_give_nan(subject: Subject) -> list[Line]:
+    """The lines that draw, if code that always hides some keys gives NaN in training."""
+    problem = random_problem(_length(subject), 6, 2).adding(*subject.probe.features)
+    if Dropout.name not in subject.coverage or problem.visible() is None:
+        return []
+    output = subject.attempt(problem.but(is_training=True)).output
+    return _draws(subject) if output is not None and np.isnan(output).any() else []
 
 
 def _idle(subject: Subject) -> list[str]:

@@ -70,9 +70,18 @@ def _misplaced(core: Core, part: str, place: int, side: str, head: int, held: Ar
     seen = Message("head {head} of {part} holds the tokens {held}, and should hold each one once")
     if (held == -2).any():
         seen = Message("in head {head} of {part}, one vector holds numbers of several tokens")
+    if missing := _blank_tokens(held, core.T):
+        seen = Message("in head {head} of {part}, the vector of token {token} ignores that token")
+        return fault(seen.filled(head=head, part=part, token=missing[0]), "scores")
     cause = Message("split each token's vector into heads first, and then move the heads' axis.")
     at = core.runs.excerpt(_scrambler(core, place, side))
     return fault(seen.filled(head=head, part=part, held=held.tolist()), "split", cause, at)
+
+
+def _blank_tokens(held: Array, T: int) -> list[int]:
+    """The tokens whose vectors are constants, if all the others are in their places."""
+    is_in_order = len(held) == T and ((held == np.arange(T)) | (held == -1)).all()
+    return np.flatnonzero(held == -1).tolist() if is_in_order else []
 
 
 def _scrambler(core: Core, place: int, side: str) -> Operation | None:

@@ -69,7 +69,8 @@ class Experiments:
 def _identity(problem: Problem) -> object:
     arrays = problem.arrays().values()
     contents = [repr(M.tolist()) if M.dtype == object else hash(M.tobytes()) for M in arrays]
-    return problem.h, repr(problem.features), *contents, *((M.shape, M.dtype) for M in arrays)
+    settings = problem.h, problem.float32, repr(problem.features)
+    return *settings, *contents, *((M.shape, M.dtype) for M in arrays)
 
 
 def finite_output(trial: Trial) -> Array | None:

@@ -49,6 +49,8 @@ def _choices(
     name = field.name
     # A class owns its weights.
     is_weight = isinstance(choices.first, Weight) and target.origin is Origin.FUNCTION
+    if _is_a_switch_for_biases(field, choices, target) and not is_weight:
+        return Choices([Fixed(defaults.get(name, True))])
     if choices.first == NONE and isinstance(defaults.get(name), float):  # it wants a number
         return Choices([Fixed(defaults[name])])
     if choices.variant and choices.variant.shapes_layers:  # only its layers can tell
@@ -61,6 +63,13 @@ def _choices(
         is_guessed = may_misfit and bool(defaults[name]) and not _is_made_up(field)
         return Choices([Fixed(defaults[name])], is_guessed)
     return None
+
+
+def _is_a_switch_for_biases(field: Parameter, choices: Choices, target: Target) -> bool:
+    """As `attn_bias` is, among settings that hold no matrix for a bias to go with."""
+    weights = [role for role in map(names.role, target.keys) if isinstance(role, Weight)]
+    is_a_bias = isinstance(choices.first, Weight) and field.is_named(".*bias")
+    return is_a_bias and all(weight.is_bias for weight in weights)
 
 
 def _authors_members(target: Target) -> dict[str, Any]:

@@ -58,6 +58,8 @@ def _has_usual_layout(tried: Tried) -> bool:
 def _took_tokens_for_a_batch(tried: Tried) -> bool:
     """Whether one sequence became T sequences of one token, as by `view(B, -1, d_model)`."""
     first = tried.result[0] if isinstance(tried.result, tuple) and tried.result else tried.result
+    if tried.convention.layout == BATCH_FIRST:  # there it is a slip in its last reshape
+        return False
     return getattr(first, "shape", None) == (tried.problem.T, 1, tried.problem.d_model)
 
 

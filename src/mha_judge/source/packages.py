@@ -25,7 +25,7 @@ def reach_own_package(source: Source) -> None:
         origin = getattr(find_spec(folder.name), "origin", None)
         if not origin:
             sys.path.append(str(folder.parent))
-        elif Path(origin).parent == folder:  # model/model.py must not hide the package
+        elif Path(origin).parent == source.path.parent:  # model/model.py must not hide the package
             sys.path.insert(sys.path.index(str(source.path.parent)), str(folder.parent))
     for name in re.findall(r"(?m)^(?:from|import)\s+(\w+)", source.text):
         if name not in sys.modules and not find_spec(name):

@@ -67,9 +67,10 @@ def _reduction(editor: Editor, call: Call) -> Rewrites:
 
 
 def _dropout(editor: Editor, call: Call) -> Rewrites:
-    if call.name == "dropout" and "self.training" in editor.scope:
+    if call.name == "dropout":
         others = [given for given in call.arguments if not given.startswith("training")][:2]
-        yield 0.5, call.given(*others, "training=self.training")
+        switches = (name for name in editor.scope if name.endswith("training"))
+        yield from ((0.5, call.given(*others, f"training={name}")) for name in switches)
 
 
 def _builtin_on_an_array(editor: Editor, call: Call) -> Rewrites:

@@ -12,7 +12,6 @@ from ...recording.code import Code
 
 THEN = "; "  # a new statement shares its line until the fix is shown
 LONGER_THAN_A_NAME = 15
-CALL = re.compile(r"\w\(")
 
 
 def grouped(text: str) -> str:
@@ -72,9 +71,15 @@ class Edit(NamedTuple):
         """Whether it takes a whole operation away, which gets past any crash in that."""
         return -self.changes[0].growth > LONGER_THAN_A_NAME
 
-    def drops_a_call(self, code: Code) -> bool:
-        before, after = (len(CALL.findall(text)) for text in (code.text, self.applied(code)))
-        return after < before
+    def drops_an_operation(self, code: Code, named: str = "") -> bool:
+        """Whether it leaves fewer calls and operators; or fewer calls whose names hold a word."""
+
+        def count(some: Code) -> int:
+            calls = [ast.unparse(n.func).lower() for n in some.nodes if isinstance(n, ast.Call)]
+            operators = sum(isinstance(node, ast.BinOp) for node in some.nodes)
+            return sum(named in call for call in calls) if named else len(calls) + operators
+
+        return count(Code(self.applied(code), code.spans)) < count(code)
 
     def adds_within(self, code: Code) -> bool:
         """Whether it adds to a mere part of an expression."""

@@ -25,6 +25,8 @@ from ...overlay import traced
 from ...recording.code import stored_names
 from ...recording.instrument import hooks
 from ...recording.recorder import MOST_NUMBERS, MOST_STEPS, MOST_TURNS, Recorder, TooLong
+from ...variants.causal import Causal
+from ...variants.window import Window
 from ..tracing.trace import Trace
 from .edit import THEN, Edit
 
@@ -61,7 +63,8 @@ class Preview:
         return self._outlooks[edit]
 
     def _outlook(self, statement: ast.stmt, text: str, edit: Edit) -> Outlook:
-        passing = [] if self._may_only_change_a_cache(statement, edit) else self._passing
+        is_free = self._may_only_change_a_cache(statement, edit) or self._may_hide_the_future(edit)
+        passing = [] if is_free else self._passing
         for recorded in passing:
             old, new = next(self._pairs(recorded, statement, text), UNKNOWN)
             if _is_comparable(old) and (new is CRASHES or _differ(old, new)):
@@ -84,6 +87,11 @@ class Preview:
         is_in_call = not self._code.is_in_constructor(statement)
         is_kept = is_in_call and any("." in name for name in stored_names(statement))
         return bool(self._trace.problem.calls()) and (is_in_a_tuple or is_kept)
+
+    def _may_hide_the_future(self, edit: Edit) -> bool:
+        """Whether it edits a window's mask, whose fault may have kept it from looking causal."""
+        problem, step = self._trace.problem, self._trace.recorder.samples.get(edit.node)
+        return problem.has(Window) and not problem.has(Causal) and bool(step and step.is_bool)
 
     def _sees_all_of(self, edit: Edit) -> bool:
         """Whether the edit can act only through the values that were recorded."""

@@ -10,8 +10,9 @@ import re
 from collections import Counter
 from functools import lru_cache
 
-from ...recording.code import Code, is_target, own_nodes, variable
-from ...recording.kinds import UNKNOWN
+from ...recording.code import Code, is_target, own_nodes, stored_names, variable
+from ...recording.kinds import UNKNOWN, Kind
+from ...recording.recorder import Recorder
 from ...source import names
 from ...source.names import Role
 from ..tracing.trace import Trace
@@ -27,6 +28,8 @@ USED_ONCE = 1.5  # such a number is better mended where it is made
 ARRAY_USED_ONCE = 0.8  # and so is an array, unless the trace shows a fault where it is used
 # People use what they define, so an edit should leave fewer names unused, not more.
 LEAVES_UNUSED, USES_THE_UNUSED = 0.7, -1.0
+# Only a count that is 0 in one whole call can mend the later calls, and leave that one right.
+USES_AN_OFFSET = -1.5
 # The lines for Q, K and V are written alike, so the odd one out is the likely slip.
 BREAKS_A_PATTERN, JOINS_A_PATTERN = 1.5, -1.3
 
@@ -44,6 +47,7 @@ class Ranking:
             own = {variable(target) for target in getattr(statement, "targets", [])}
             read = (variable(node) for node in own_nodes(statement) if not is_target(node))
             self.reads.update(name for name in read if name and name not in own)
+        self._offsets = _offsets(trace)
 
     def of_place(self, node: ast.AST, statement: ast.stmt) -> float:
         failure = self.trace.failure
@@ -71,11 +75,21 @@ class Ranking:
             n for n in old if n not in new and scope.get(n, UNKNOWN).type not in ("", "module")
         )
         unused = next((name for name in dropped if self.reads[name] == old.count(name)), "")
-        newly_used = [scope[n] for n in new if n in scope and not self.reads[n] and n not in old]
-        extra = (LEAVES_UNUSED if unused else 0.0) + (USES_THE_UNUSED if newly_used else 0.0)
+        brought_in = {name: scope[name] for name in new if name in scope and name not in old}
+        extra = (LEAVES_UNUSED if unused else 0.0) + self._of_new_names(edit, brought_in)
+        return edit._replace(cost=edit.cost + extra, leaves_unused=unused)
+
+    def _of_new_names(self, edit: Edit, brought_in: dict[str, Kind]) -> float:
+        statement = self.code.statement(edit.node)
+        lost = _overwritten_unread(self.code, statement)
+        newly_used = [kind for n, kind in brought_in.items() if not self.reads[n] or n in lost]
+        extra = USES_THE_UNUSED if newly_used else 0.0
         if not edit.adds and any(kind.is_numbers or kind.type == "Linear" for kind in newly_used):
             extra += USES_THE_UNUSED  # an unused array or layer is twice as sure a sign
-        return edit._replace(cost=edit.cost + extra, leaves_unused=unused)
+        if self._offsets & brought_in.keys():
+            has_one = not self._offsets.isdisjoint(map(variable, own_nodes(statement)))
+            extra += 0.0 if has_one else USES_AN_OFFSET
+        return extra
 
     def of_pattern(self, statement: ast.stmt, edit: Edit) -> float:
         if not isinstance(statement, (ast.Assign, ast.AugAssign)):
@@ -85,6 +99,32 @@ class Ranking:
             return 0.0
         broken = BREAKS_A_PATTERN if self._outlines[old] > 1 else 0.0
         return broken + JOINS_A_PATTERN * min(self._outlines[new], 2)
+
+
+def _offsets(trace: Trace) -> set[str]:
+    """The counts of a cache's tokens: they are 0 in a call that passes, but not in later calls."""
+    if not (trace.problem.calls() and trace.passing):
+        return set()
+    return _counts_above_zero(trace.recorder) - _counts_above_zero(trace.passing[-1])
+
+
+def _counts_above_zero(recorder: Recorder) -> set[str]:
+    counts = (step for step in recorder.steps if type(step.value) is int and step.value)
+    nodes = (getattr(step.node, "targets", [step.node])[0] for step in counts)
+    return set(map(variable, nodes))
+
+
+@lru_cache(256)
+def _overwritten_unread(code: Code, statement: ast.stmt) -> set[str]:
+    """The names that it gives a new value, though nothing has read their last one."""
+    body = getattr(code.parents[statement], "body", [])
+    if not (isinstance(statement, ast.Assign) and statement in body):
+        return set()
+    unread: set[str] = set()
+    for line in body[: body.index(statement) + 1]:
+        unread -= {variable(node) for node in ast.walk(line) if not is_target(node)}
+        unread |= stored_names(line) if line is not statement else set()
+    return unread & stored_names(statement)
 
 
 def edited(code: Code, node: ast.AST, edit: Edit) -> str:

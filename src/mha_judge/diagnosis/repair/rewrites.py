@@ -13,6 +13,8 @@ from typing import Any
 from ...arrays import array_attributes, is_misspelt_method
 from ...recording.code import is_target, own_nodes, variable
 from ...recording.kinds import Kind
+from ...source import names
+from ...source.names import Role
 from .additions import transposed
 from .calls import rewrites_of_call
 from .edit import grouped
@@ -40,6 +42,7 @@ FAMILIES = [  # functions that people take for one another
 ]
 WELL_KNOWN = [*(name for family in FAMILIES for name in family), "tolist", "array", "einsum"]
 INDICES = {"int", "slice", "range", "tuple"}
+FOR_A_HEADS_WIDTH = 0.4  # less, since the model's width in its place is the commonest wrong name
 MOST_SWAPPED = 5  # items of a tuple, of which every pair is tried
 
 
@@ -66,17 +69,23 @@ def _variable(editor: Editor, node: ast.AST) -> Rewrites:
         return
     for other, its_kind in editor.scope.items():
         if (cost := _cost_of_renaming(kind, its_kind, _unlike(name, other))) is not None:
-            yield cost, other
+            yield cost - FOR_A_HEADS_WIDTH * _is_for_a_head(name, other), other
     if kind and _is_a_passed_object(editor, node, kind):
         yield from ((1.8, other) for other in editor.scope if ("." in other) == ("." in name))
     if kind and kind.type == "int":
         yield from _size(editor, node)
 
 
+def _is_for_a_head(old: str, new: str) -> bool:
+    old_role, new_role = (names.role(name.removeprefix("self.")) for name in (old, new))
+    return old_role is Role.WIDTH and new_role is Role.HEAD_WIDTH
+
+
 def _size(editor: Editor, node: ast.AST) -> Rewrites:
     yield from ((2.5, number) for number in ("0", "1", "-1"))
     if isinstance(editor.code.parents[node], ast.Assign):  # a count, where a ratio is meant
-        yield from ((1.5, f"{total} // {variable(node)}") for total in editor.ints)
+        cost = 1.5 if editor.code.is_in_constructor(node) else 0.8  # elsewhere a copy is idle
+        yield from ((cost, f"{total} // {variable(node)}") for total in editor.ints)
     yield from ((3.5, f"{array}.shape[-1]") for array in editor.named("array", "tensor"))
 
 
@@ -208,7 +217,8 @@ def _misunderstood_operator(editor: Editor, node: ast.BinOp) -> Rewrites:
     left_type, right_type = editor.kind(node.left).type, editor.kind(node.right).type
     if sign == "*" and isinstance(node.left, ast.List) and len(node.left.elts) == 1:
         item = node.left.elts[0]
-        cost = -1 if isinstance(item, ast.Call) else 1.5  # one layer for all heads is surely a slip
+        # One layer for all heads, or one list for all rows, is surely a slip.
+        cost = -1 if isinstance(item, ast.Call) or editor.kind(item).type == "list" else 1.5
         yield cost, f"[{editor.text(item)} for _ in range({right})]"
     if sign == "@" and left.endswith(".T"):
         yield 1.2, f"{left.removesuffix('.T')} @ {grouped(right)}.T"
@@ -250,6 +260,8 @@ def _augmented_assignment(editor: Editor, node: ast.AugAssign) -> Rewrites:
     joins_masks = isinstance(node.op, (ast.BitAnd, ast.BitOr))
     signs = ("&=", "|=") if joins_masks else (*ASSIGNING_SIGNS, "//=")
     yield from _signs(editor, node, node.target, node.value, ["=", *signs])
+    if editor.text(node.value) == "1":  # it counts calls, where tokens were meant
+        yield from ((1, editor.replaced(node, (node.value, count))) for count in editor.ints)
 
 
 def _assignment(editor: Editor, node: ast.Assign) -> Rewrites:
@@ -261,8 +273,8 @@ def _assignment(editor: Editor, node: ast.Assign) -> Rewrites:
 def _bare_expression(editor: Editor, node: ast.Expr) -> Rewrites:
     yield 2.5, f"return {editor.text(node)}"
     if editor.kind(node.value).is_numbers:  # a result that was thrown away is surely a slip
-        names = [name for name in map(variable, own_nodes(node)) if name in editor.numbers]
-        yield from ((0, f"{name} = {editor.text(node)}") for name in names[:2])
+        read = [name for name in map(variable, own_nodes(node)) if name in editor.numbers]
+        yield from ((0, f"{name} = {editor.text(node)}") for name in read[:2])
 
 
 # ---- Items and indices
@@ -317,6 +329,7 @@ def _slice(editor: Editor, node: ast.Slice) -> Rewrites:
         count = editor.operand(node.upper)
         yield from ((0.9, f"{start}:{start} + {count}") for start in editor.ints)
         yield from ((1.0, f"{end} - {count}:{end}") for end in editor.ints)
+        yield 1.0, f"-{count}:"  # the last ones, and not the first
     for i, width in permutations(editor.ints, 2):
         yield 3.5, f"{i} * {width}:({i} + 1) * {width}"
 

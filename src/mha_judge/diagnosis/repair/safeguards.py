@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections import Counter
 from collections.abc import Sequence
 
@@ -18,15 +17,13 @@ from ..tracing.rerun import Rerunner
 from ..tracing.trace import Trace
 from .edit import Edit
 
-DROPOUT_CALL = re.compile(r"(?i)drop\w*\(")
-
 
 def switches_off(rerunner: Rerunner, trace: Trace, edit: Edit, others: Sequence[Problem]) -> bool:
     """Whether the edit drops a feature's parameter, dropout in training, a branch or a loop."""
     old, new, problem = trace.code.text, edit.applied(trace.code), trace.problem
     # Code that crashes shows no dropout in a run.
-    drops_dropout = len(DROPOUT_CALL.findall(new)) < len(DROPOUT_CALL.findall(old))
-    if (trace.run.crash and drops_dropout) or _is_a_features_parameter(trace, edit.leaves_unused):
+    drops_dropout = trace.run.crash and edit.drops_an_operation(trace.code, named="drop")
+    if drops_dropout or _is_a_features_parameter(trace, edit.leaves_unused):
         return True
     training = problem.but(is_training=True)
     if _draws(rerunner, new, training) < _draws(rerunner, old, training):

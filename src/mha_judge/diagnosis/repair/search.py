@@ -116,8 +116,8 @@ class Search:
         if edit := set_up(self.trace):
             return Repair(edit, mends_problem=False, changes_form=True)
         edits = self._candidates.ranked()
-        if edits and self._keeps_a_discarded_mask(edits[0]):
-            return Repair(edits[0], mends_problem=False, changes_form=True)
+        if edit := next(filter(self._keeps_a_discarded_mask, edits), None):
+            return Repair(edit, mends_problem=False, changes_form=True)
         if not (found := self._first_good(edits[:MOST_EDITS])):
             return None
         if self.trace.has_unmeasured_rotation or found.score.gain == ALL_OF_IT:
@@ -138,7 +138,7 @@ class Search:
         trace = self.trace
         if not (trace.is_masked and trace.usual and trace.discarded):
             return False
-        return edit.node is self.code.statement(trace.discarded.node)
+        return edit.node is self.code.statement(trace.discarded.node) and edit.changes[0].growth > 0
 
     def _first_good(self, edits: list[Edit]) -> Scored | None:
         """The best edit of those up to the first that helps, and a little past it."""
@@ -249,7 +249,8 @@ class Search:
         failure = self.trace.failure
         if edit.removes and failure and self.trace.run.crash and self.trace.given_table(failure):
             return False  # it would drop a mask or a rotation that only has the wrong size
-        if self._breaks_the_ordinary(edit):  # as smaller scores would, to put an overflow off
+        # As smaller scores would, to put an overflow off. A guess may rightly make it causal.
+        if score.gain != ALL_OF_IT and self._breaks_the_ordinary(edit):
             return False
         # It adds to a line that ordinary problems take, while this one takes another.
         is_patch = edit.adds and self.trace.unusual and self._line(edit) in self.trace.usual
@@ -259,9 +260,13 @@ class Search:
     def _may_be_judged_anew(self, edit: Edit) -> bool:
         """For an edit that stops a crash, in a layer whose weights the judge could not set."""
         if self.code.is_in_constructor(edit.node):
-            return not edit.drops_a_call(self.code)
+            return not edit.drops_an_operation(self.code)
+        failure = self.trace.failure
+        operands = self.trace.recorder.operands(failure) if failure else []
+        if any(TORCH.is_weight(part.value) for part in operands):
+            return False  # no check would see other numbers being given to that weight
         # No check would miss a norm or a gate.
-        drops = edit.removes or edit.leaves_unused or edit.drops_a_call(self.code)
+        drops = edit.removes or edit.leaves_unused or edit.drops_an_operation(self.code)
         return not (drops or edit.adds or self.rerunner.loaded.binding.misfit)
 
     def _breaks_the_ordinary(self, edit: Edit) -> bool:

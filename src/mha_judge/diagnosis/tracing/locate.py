@@ -25,6 +25,7 @@ from .fingerprints import SCORES, TURNED, WEIGHTS, Fingerprints, H, K, O, Q, V, 
 from .flow import Flow
 from .milestones import next_step, right_so_far
 from .narration import Narrator, line_numbers
+from .rotation import mistake_in_rotation
 from .trace import Trace
 
 
@@ -164,6 +165,9 @@ class Locator:
             return self.at(["scores"], trace.late_mask.node, sentence)
         if trace.has_unmeasured_rotation:
             return self._at_a_missing_name()
+        if trace.problem.has(Rope) and (mistaken := mistake_in_rotation(trace)):
+            node = mistaken.step.node
+            return self.at(["scores"], node, mistaken.sentence, basis=Basis.PLAIN_FACT)
         if not (fault and noticed and self._can_be_trusted(noticed)):
             return self.at([], self._test_that_crashed())
         if trace.problem.calls() and trace.usual and trace.stage_of(noticed) == "softmax":

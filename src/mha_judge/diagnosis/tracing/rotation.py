@@ -1,0 +1,64 @@
+"""Mistakes in a rotation that the trace shows plainly, though no one edit mends them."""
+
+from __future__ import annotations
+
+import ast
+from typing import NamedTuple
+
+from ...messages import Message, Text
+from ...recording.recorder import Step
+from .fingerprints import TURNED
+from .trace import Trace
+
+
+class Mistaken(NamedTuple):
+    step: Step
+    sentence: Text
+
+
+def mistake_in_rotation(trace: Trace) -> Mistaken | None:
+    return _positions_of_heads(trace) or _turned_twice(trace)
+
+
+def _positions_of_heads(trace: Trace) -> Mistaken | None:
+    """Where the heads are counted, if a table then has a row for each head and none for a token."""
+    p = trace.problem
+    for step in trace.made:
+        tables = [shape[:-1] for shape in _table_shapes(trace, step)]
+        rows = {size for shape in tables for size in shape} - {1}
+        if rows == {p.h} and p.h != p.T and not p.calls():
+            counts = (s for s in reversed(trace.steps[: step.index]) if _reads_a_size(s, p.h))
+            count = next((s for s in counts if trace.function(s) is trace.function(step)), None)
+            sentence = Message(
+                "this is the number of heads, so each head turns by one angle. Count the tokens."
+            )
+            return Mistaken(count, sentence) if count else None
+    return None
+
+
+def _reads_a_size(step: Step, size: int) -> bool:
+    """Whether it is such as `x.shape[1]` or `x.size(1)`, and gives this size."""
+    node = step.node
+    read = node.value if isinstance(node, ast.Subscript) else getattr(node, "func", None)
+    is_a_size = getattr(read, "attr", "") in ("shape", "size") and step.kind.type == "int"
+    return is_a_size and step.value == size
+
+
+def _turned_twice(trace: Trace) -> Mistaken | None:
+    """The step that turns keys from the cache, which were turned before they went into it."""
+    step = trace.unknown
+    if not (step and trace.problem.calls() and trace.usual and _table_shapes(trace, step)):
+        return None
+    given = trace.quantities(trace.inputs(step))
+    if given[TURNED[1]] <= sum(given.values()) / 3:
+        return None
+    sentence = Message("this turns the keys from the cache again. Turn only the new ones.")
+    return Mistaken(trace.call_site(step), sentence)
+
+
+def _table_shapes(trace: Trace, step: Step) -> list[tuple[int, ...]]:
+    """The shapes of the fixed tables that it multiplies data by."""
+    if not (isinstance(step.node, ast.BinOp) and isinstance(step.node.op, ast.Mult)):
+        return []
+    arrays = (part for part in trace.recorder.operands(step) if part.kind.is_array)
+    return [part.kind.shape for part in arrays if not trace.has_data(part)]

@@ -1,0 +1,115 @@
+"""Whole mistakes in caches, rotations, windows and dropout: each gets its own line."""
+
+import pytest
+from test_places import FEW, written
+
+from forms import Judged
+from mha_judge import check
+from support import mended
+
+pytestmark = [pytest.mark.slow, pytest.mark.torch]
+ROTATED_EARLY = "        k = rotate(k, cos, sin)\n => "
+CUT = "present = (k, v) => present = (k[{0}], v[{0}])"
+IN_A_WINDOW = [
+    "num_kv_heads): => num_kv_heads, window):\n        self.window = window",
+    "super().__init__()\n => pass\n",
+    "self.window = window => super().__init__(); self.window = window",
+    "past = 0 if past_kv is None else past_kv[0].size(2) => past = 0",
+    "        q = rotate(q, cos, sin)\n        k = rotate(k, cos, sin)\n => ",
+    "        positions = torch.arange(past, past + T)\n => ",
+    "        cos, sin = tables(positions, self.head_dim)\n => ",
+    "future = torch.ones(T, past + T, dtype=torch.bool).triu(past + 1) => "
+    "gap = torch.arange(k.size(2))[-T:, None] - torch.arange(k.size(2))",
+    "masked_fill(future, => masked_fill((gap < 0) | (gap >= self.window),",
+]
+MENDED = {
+    "positions that start again in both": (
+        "llama",
+        "positions = torch.arange(past, past + T)\n        cos, sin = tables(positions, "
+        "self.head_dim) => cos, sin = tables(torch.arange(T), self.head_dim)  # FAULT",
+    ),
+    "keys made from the queries": ("llama", "rotate(k, cos, sin) => rotate(q, cos, sin)  # FAULT"),
+    "values turned, in float32": (
+        "llama",
+        "x.chunk(2, dim=-1) => x.float().chunk(2, dim=-1)",
+        "        if past_kv is not =>         v = rotate(v, cos, sin)  # FAULT\n"
+        "        if past_kv is not",
+    ),
+    "tokens before the batch": ("folded", "reshape(B, T, -1)) => reshape(T, B, -1))  # FAULT"),
+    "a mask that is thrown away": (
+        "folded",
+        "scores = scores.masked_fill(hidden.unsqueeze(1), -1e9) => "
+        "scores.masked_fill(hidden.unsqueeze(1), -1e9)  # FAULT",
+    ),
+    "a window that hides nothing": (
+        "windowed",
+        "(distance >= 0) & (distance < window_size) => "
+        "(distance >= 0) | (distance < window_size)  # FAULT",
+    ),
+}
+
+
+@pytest.mark.parametrize("row", MENDED.values(), ids=MENDED)
+def test_the_line_is_named_and_mended(row):
+    path, marked = written("right", *row)
+    [hint] = check(path, fix=True, **FEW).diagnosis
+    assert [hint.line] == marked
+    assert check(mended(path, [hint]), **FEW).accepted
+
+
+def test_positions_that_count_the_heads_are_named():
+    path, marked = written(
+        "right",
+        "llama",
+        "    first, second = =>     n = x.size(1)  # FAULT\n"
+        "    cos, sin = (M[:, None] for M in tables(torch.arange(n), x.size(-1)))\n"
+        "    first, second =",
+    )
+    hint = check(path, **FEW).diagnosis[0]
+    assert [hint.line] == marked and "number of heads" in hint.message
+
+
+def test_keys_that_are_turned_again_are_named():
+    path, marked = written(
+        "right",
+        "llama",
+        ROTATED_EARLY,
+        "present = (k, v)\n        k = k.repeat => "
+        "k = rotate(k, *tables(torch.arange(past + T), self.head_dim))  # FAULT\n"
+        "        present = (k, v); keys = k.repeat",
+        "q @ k.transpose => q @ keys.transpose",
+    )
+    hint = check(path, **FEW).diagnosis[0]
+    assert [hint.line] == marked and "from the cache again" in hint.message
+
+
+@pytest.mark.parametrize(
+    ("cut", "verdicts"), [(":, :, -self.window :", ["AC"]), (":, -self.window :", ["WA", "RE"])]
+)
+def test_a_cache_that_is_cut_along_its_heads_is_wrong(cut, verdicts):
+    path, _ = written("right", "llama", *IN_A_WINDOW, CUT.format(cut))
+    assert Judged(path.read_text("utf-8")).verdict in verdicts
+
+
+def test_dropout_on_hidden_scores_is_named():
+    path, marked = written(
+        "right",
+        "llama",
+        "out = scores => scores = self.dropout(scores)  # FAULT\n        out = scores",
+        "num_kv_heads): => num_kv_heads, dropout=0.1):",
+        "self.n_rep = => self.dropout = nn.Dropout(dropout); self.n_rep =",
+    )
+    [hint] = check(path, **FEW).diagnosis
+    assert [hint.line] == marked and "after the softmax" in hint.message
+
+
+def test_no_repair_gives_other_numbers_to_a_gain_of_the_wrong_size():
+    path, _ = written(
+        "right",
+        "llama",
+        "self.n_rep = => self.gain = nn.Parameter(torch.ones(hidden_size))\n        self.n_rep =",
+        "        past = 0 =>         size = q.pow(2).mean(-1, keepdim=True)\n"
+        "        q = q * size.rsqrt() * self.gain\n        past = 0",
+    )
+    fixes = [hint.fix.text for hint in check(path, fix=True, **FEW).diagnosis if hint.fix]
+    assert fixes and all("torch.ones(self.head_dim)" in text for text in fixes)
