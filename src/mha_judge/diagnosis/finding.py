@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from os.path import commonprefix
 from typing import NamedTuple
 
 from ..attention.forward import Stage
@@ -53,6 +54,11 @@ class Mend(NamedTuple):
     is_clear: bool  # or at least a quantity that was missing is made, and then used
     changes_form: bool  # the way to call it must be worked out again
     is_a_guess: bool = False  # it counts only if the whole text then passes
+
+    @property
+    def line(self) -> int:
+        """The first that it changes."""
+        return commonprefix([self.before, self.after]).count("\n") + 1
 
 
 class Fix(NamedTuple):

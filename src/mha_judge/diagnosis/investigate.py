@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -36,6 +37,7 @@ class Inquiry(NamedTuple):
     others: ToTrace  # a repair must pass their control, and break none of them
     tolerance: Tolerance
     calls: float  # that the search for a repair may make
+    spared_lines: Sequence[int] = ()  # it edits none of these
 
 
 class Investigated(NamedTuple):
@@ -98,7 +100,7 @@ def _in_one_file(loaded: Loaded, inquiry: Inquiry) -> Investigated | None:
         return Investigated(found, inquiry.calls)
     with sealed():
         search = Search(rerunner, trace, inquiry.others, inquiry.tolerance, inquiry.calls)
-        if repair := search.best():
+        if repair := search.best(inquiry.spared_lines):
             found = replace(_repaired(rerunner, locator, repair), without_mend=found)
     return Investigated(found, search.calls_left)
 

@@ -30,7 +30,7 @@ from ..source.text import Declined
 
 TABLE = re.compile("cache|past|freq|cos|sin|rope|rotary|theta|angle", re.I)  # a row for each token
 NO_WEIGHT = re.compile(r"(?i)grad|(?:^|\.)_*d_?[wb]|scale|mask|tril")
-NO_BIAS = re.compile("(?i)norm|gamma|weight$")
+NO_BIAS = re.compile("(?i)norm|gamma|gain|scale|weight$")
 PARAMETRISED = re.compile(r"parametrizations\.|weight_(?:orig|g)$")
 
 

@@ -29,6 +29,7 @@ from ..tracing.flow import Flow
 from ..tracing.locate import excerpt_of
 from ..tracing.narration import line_numbers
 from ..tracing.rerun import Rerunner
+from ..tracing.rotation import mistake_in_rotation
 from ..tracing.trace import Trace
 from .candidates import Candidates
 from .edit import Edit
@@ -44,11 +45,11 @@ LEAST_KEPT = 0.8  # of the numbers in its tables
 
 
 def located(runner: Runner, check: Property, found: Found, seconds: float) -> Finding | None:
-    """A finding with a line and a fix, if an edit makes all the checks pass."""
+    """A finding with a line, and with a fix if an edit makes all the checks pass."""
     original, source, tested = runner.submission, runner.submission.read(), {*runner.form.coverage}
     finding: Finding | None = runner.examine(seconds, search, check, found)
     if not (finding and finding.mend):
-        return None
+        return finding
     edited = replace(source, text=finding.mend.after)
     runner.switch(replace(original, source=edited, is_edited=True))
     is_mended = _is_accepted(runner) and tested <= runner.form.coverage.keys()
@@ -76,9 +77,14 @@ def search(loaded: Loaded, check: Property, found: Found) -> Finding | None:
     with sealed():
         finder = _Finder(loaded, check, found)
         edits = finder.best_two()
+    code, source = finder.trace.code, finder.rerunner.source
     if not edits:
-        return None
-    code, source, edit = finder.trace.code, finder.rerunner.source, edits[0]
+        mistaken = check.feature == RotaryPositions.name and mistake_in_rotation(finder.trace)
+        if not mistaken:
+            return None
+        excerpt = excerpt_of(mistaken.step.node, code, source)
+        return Finding([found.stage], [mistaken.sentence], excerpt=excerpt)
+    edit = edits[0]
     sentences = [edit.sentence or finding_of(found).sentences[0]]
     for rival in edits[1:]:
         line = line_numbers([code.line_of(rival.node)], source)

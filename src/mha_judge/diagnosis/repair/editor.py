@@ -21,6 +21,7 @@ from ...arrays import NUMPY, TORCH
 from ...arrays.library import Library
 from ...recording.code import Code
 from ...recording.kinds import UNKNOWN, Kind
+from ...source import names
 from ...source.entry import METHOD
 from .edit import grouped
 
@@ -84,6 +85,11 @@ class Editor:
         if module or "sqrt" in self.scope:
             return f"{module}.sqrt({text})".lstrip(".")
         return grouped(f"{grouped(text)} ** 0.5")
+
+
+def role_of(name: str) -> names.Part | None:
+    """What a variable's or an attribute's name suggests."""
+    return names.role(name.removeprefix("self."))
 
 
 def library_for(kind: Kind) -> Library:

@@ -30,6 +30,7 @@ MOST_EDITS = 9  # five mistakes may need more than five
 MOST_CALLS = 3000  # for them all: a few seconds of NumPy code
 CALLS_FOR_A_LINE = 1200  # without --fix, since the trace may name the line if no edit does
 MOST_COUNTEREXAMPLES = 2  # each starts a search again
+MOST_GUESSES = 3  # each is judged anew, which takes about a second
 FRESH_PROBLEMS, FRESH_SEED = 40, 20_481  # no case has this seed
 EVERY_CASE, SMALL_CASES = Message("every case"), Message("all the small cases")
 EVERY_CHECK = Message("every check")
@@ -54,6 +55,7 @@ class Mending:
         self.faults_left: list[Found] = []  # those that the checks find, once all else passes
         self._original, self._counterexamples = runner.submission, list[Problem]()
         self._held_to: list[Problem] = []
+        self._spared_lines: list[int] = []  # an edit of each has proved to be a wrong guess
         self._is_called_alike = True  # every edited text, as the original is
         self._calls_left = float(MOST_CALLS if shows_fix else CALLS_FOR_A_LINE)
 
@@ -62,8 +64,8 @@ class Mending:
         form, outcomes = self.experiments.form, self.experiments.outcomes
         try:
             is_mended = self._mend() and self.findings
-            if self.experiments.form.is_on_own_weights:
-                self._prove_by_checks()
+            if is_mended and self.experiments.form.is_on_own_weights:
+                self.proof = EVERY_CHECK  # it runs at last, and turns out to have no reference
             elif is_mended and self._name_mistakes(outcomes):
                 self.faults_left = self._faults_of_checks()
                 self.proof = None if self.faults_left else self._proof_on_large_cases()
@@ -79,13 +81,6 @@ class Mending:
         is_next_door = any(f.basis is Basis.REPAIR and not f.mend for f in self.findings)
         return bool(self.proof) or is_next_door
 
-    def _prove_by_checks(self) -> None:
-        """For a layer that runs at last, and turns out to have no reference."""
-        if self.findings[-1].mend and not self._faults_of_checks():
-            self.proof = EVERY_CHECK
-        else:
-            self.findings = [self.findings[0].without_mend or self.findings[0]]
-
     def _mend(self) -> bool:
         """Whether the text passes all the small problems in the end."""
         failing = self._first_failure()
@@ -98,10 +93,12 @@ class Mending:
             self.text = mend.after
             if not (mend.mends_problem or mend.changes_form):
                 continue
-            loads = self._load(self.text, keeps_form=mend.mends_problem)
-            if not loads or (mend.is_a_guess and not self._is_a_good_guess(found)):
+            if not (self._load(self.text, mend.mends_problem) and self._holds_up(found, mend)):
                 self.text, self.findings[-1] = mend.before, found.without_mend or found
-                break
+                if not self._guesses_again(mend):
+                    break
+                self.findings.pop()
+                continue
             following = self._first_failure()
             if following is not None and mend.mends_problem and self._is_new(following):
                 # The edit may have been a lucky one. Look again, with that problem as a test too.
@@ -112,9 +109,19 @@ class Mending:
                 failing = following
         return failing is None
 
-    def _is_a_good_guess(self, guess: Finding) -> bool:
-        """Whether the text now passes, or would after a second edit of the same line."""
-        if (failing := self._first_failure()) is None:
+    def _guesses_again(self, failed: Mend) -> bool:
+        """Whether the text is loaded as it was, for an edit of another line to have its turn."""
+        self._spared_lines.append(failed.line)
+        if not failed.changes_form or len(self._spared_lines) >= MOST_GUESSES:
+            return False
+        self._load(self.text)
+        return self._calls_left > 0
+
+    def _holds_up(self, guess: Finding, mend: Mend) -> bool:
+        """Whether a guess now passes, or would after a second edit of the same line."""
+        if self.experiments.form.is_on_own_weights:
+            return not self._faults_of_checks()
+        if not mend.is_a_guess or (failing := self._first_failure()) is None:
             return True
         following = self._investigated(failing) if self.experiments.passes(ORDINARY) else None
         if not (following and following.mends_problem and following.excerpt and guess.excerpt):
@@ -127,9 +134,9 @@ class Mending:
         form, others = self.experiments.form, to_trace(self.experiments.form)
         desirable = [form.fit(ORDINARY.adding(feature)) for feature in form.desirable]
         others = others._replace(unusual=[*others.unusual, *desirable, *self._counterexamples])
-        self._held_to = others.every()
+        self._held_to, tolerance = others.every(), self.experiments.tolerance
         for calls in (self._calls_left, 0):  # an edit may kill the worker, so then try without
-            inquiry = Inquiry(self.text, failing, others, self.experiments.tolerance, calls)
+            inquiry = Inquiry(self.text, failing, others, tolerance, calls, self._spared_lines)
             if done := self.runner.examine(self.experiments.seconds_left(), investigate, inquiry):
                 self._calls_left = done.calls_left
                 return done.finding

@@ -13,11 +13,10 @@ from functools import lru_cache
 from ...recording.code import Code, is_target, own_nodes, stored_names, variable
 from ...recording.kinds import UNKNOWN, Kind
 from ...recording.recorder import Recorder
-from ...source import names
 from ...source.names import Role
 from ..tracing.trace import Trace
 from .edit import Edit
-from .editor import Editor
+from .editor import Editor, role_of
 
 WORD = re.compile(r"(self\.\w+|(?<![\w.])[^\W\d]\w*)")
 AT_THE_CRASH = -0.5  # the operation that raised, or one of its operands
@@ -63,7 +62,7 @@ class Ranking:
         if not is_used_once:
             return 0.0
         if not editor.kind(node).shape:  # but one that is named as a size is meant to be that
-            return 0.0 if names.role(name.removeprefix("self.")) is Role.HEAD_WIDTH else USED_ONCE
+            return 0.0 if role_of(name) is Role.HEAD_WIDTH else USED_ONCE
         return 0.0 if self.trace.noticed else ARRAY_USED_ONCE
 
     def with_unused_names(self, edit: Edit, editor: Editor) -> Edit:

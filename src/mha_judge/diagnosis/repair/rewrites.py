@@ -13,12 +13,11 @@ from typing import Any
 from ...arrays import array_attributes, is_misspelt_method
 from ...recording.code import is_target, own_nodes, variable
 from ...recording.kinds import Kind
-from ...source import names
 from ...source.names import Role
 from .additions import transposed
 from .calls import rewrites_of_call
 from .edit import grouped
-from .editor import Editor, Rewrites, sign_of
+from .editor import Editor, Rewrites, role_of, sign_of
 
 SIGNS = ("+", "-", "*", "/", "//", "@", "%")
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
@@ -77,8 +76,7 @@ def _variable(editor: Editor, node: ast.AST) -> Rewrites:
 
 
 def _is_for_a_head(old: str, new: str) -> bool:
-    old_role, new_role = (names.role(name.removeprefix("self.")) for name in (old, new))
-    return old_role is Role.WIDTH and new_role is Role.HEAD_WIDTH
+    return role_of(old) is Role.WIDTH and role_of(new) is Role.HEAD_WIDTH
 
 
 def _size(editor: Editor, node: ast.AST) -> Rewrites:

@@ -15,6 +15,7 @@ One that switches a feature off is never taken (safeguards.py).
 from __future__ import annotations
 
 import ast
+from collections.abc import Container
 from dataclasses import dataclass
 from functools import cache, cached_property
 from heapq import heappop, heappush
@@ -25,13 +26,13 @@ from ...arrays import TORCH
 from ...attention.answer import Key, Tolerance, model_key
 from ...attention.problem import Problem
 from ...recording.code import stored_names, variable
-from ...source import names
 from ...source.names import Role
 from ..problems import ToTrace
 from ..tracing.rerun import Rerunner, Run
 from ..tracing.trace import Trace
 from .candidates import Candidates
 from .edit import Edit
+from .editor import role_of
 from .preview import Outlook, Preview
 from .progress import ProgressMeter
 from .readings import Readings
@@ -112,10 +113,10 @@ class Search:
         self._is_broken = bool(trace.run.crash) or trace.has_unmeasured_rotation
         self._has_unset_weights = rerunner.loaded.binding.has_unset_weights
 
-    def best(self) -> Repair | None:
+    def best(self, spared_lines: Container[int] = ()) -> Repair | None:
         if edit := set_up(self.trace):
             return Repair(edit, mends_problem=False, changes_form=True)
-        edits = self._candidates.ranked()
+        edits = [edit for edit in self._candidates.ranked() if self._line(edit) not in spared_lines]
         if edit := next(filter(self._keeps_a_discarded_mask, edits), None):
             return Repair(edit, mends_problem=False, changes_form=True)
         if not (found := self._first_good(edits[:MOST_EDITS])):
@@ -191,9 +192,9 @@ class Search:
             progress = self._meter.start
         else:
             run, progress = self._meter.run(edit)
-        if run.passes(self._failing.key) and self.trace.has_unmeasured_rotation:
-            return Score(0, UNTURNED, runs=True)
         if run.passes(self._failing.key):
+            if self.trace.has_unmeasured_rotation:
+                return Score(0, UNTURNED, runs=True)
             passed = self._passed(edit.applied(self.code))
             return Score(passed, 0.0, runs=passed > 0)
         if self._readings.include(run.outcome.output):
@@ -345,7 +346,7 @@ class Search:
         step = trace.recorder.samples.get(node)
         if not (step and variable(node) and step.has_ended) or trace.has_data(step):
             return None
-        is_named_so = names.role(variable(node).removeprefix("self.")) is Role.HEAD_WIDTH
+        is_named_so = role_of(variable(node)) is Role.HEAD_WIDTH
         if is_named_so and step.kind.type == "int" and step.value == trace.problem.d_k:
             return None
         is_copied = isinstance(self.code.parents[node], ast.Assign)  # as in `d_k = d_model`
