@@ -124,3 +124,9 @@ def test_a_neighbour_does_not_hide_the_package_of_its_name(tmp_path):
     changes = "import math => from net.model.maths import sqrt", "math.sqrt => sqrt"
     path = write("net/model/attention.py", text(CROSS, *changes))
     assert "AC: accepted" in run(path, "--group", "sample").stdout
+
+
+def test_a_guessed_size_may_be_the_greatest_length():
+    table = in_the_constructor("horizon", "self.zeros = torch.zeros(horizon, horizon)")
+    used = "        P = =>         S = S + self.zeros[: S.shape[2], : S.shape[3]]\n        P ="
+    assert Judged(text(CROSS, *table, used)).verdict == "AC"

@@ -17,6 +17,7 @@ from dataclasses import replace
 
 from ..arrays import LISTS
 from ..attention.backward import Backward
+from ..attention.recipes import random_problem
 from ..calling.budget import RanAway
 from ..calling.convention import Convention
 from ..calling.layouts import BATCH_FIRST, SEQUENCE_FIRST, SINGLE
@@ -36,9 +37,11 @@ from .likeliest import Progress
 from .precision import settle_precision
 from .prober import LONG, Prober
 from .search import search
-from .signature import choices_for
+from .signature import choices_for, guessed
 from .subject import Subject
 from .target import Target
+
+NARROW = random_problem(17, 4, 2)  # more tokens than columns, even once a rotation has widened it
 
 
 def infer(target: Target) -> tuple[Subject, Declined | None]:
@@ -50,6 +53,7 @@ def infer(target: Target) -> tuple[Subject, Declined | None]:
     if not subject.works:
         best = subject.prober.attempt(subject.convention)
         return subject, refusal(Failure(subject.prober, best, subject.signature))
+    subject.convention = _with_lengths(subject)
     subject.convention = _with_batch(subject)
     if target.backward and not target.is_backward:
         subject.convention = _suiting_backward(subject)
@@ -86,6 +90,22 @@ def _searched(target: Target) -> Subject:
         if found.tried.ran_away:
             raise RanAway
     return Subject(prober, signature, found)
+
+
+def _with_lengths(subject: Subject) -> Convention:
+    """The convention, where a guessed size that is really the greatest length is given that.
+
+    The probe has fewer tokens than columns, so the width passes for one.
+    """
+    convention, narrow = subject.convention, NARROW.adding(*subject.probe.features)
+    for parameter in guessed(subject.signature):
+        if convention.supplies[parameter] is Role.WIDTH and not subject.attempt(narrow).right:
+            other = replace(
+                convention, supplies={**convention.supplies, parameter: Role.MAX_LENGTH}
+            )
+            if subject.prober.attempt(other, narrow).right:
+                return other
+    return convention
 
 
 def batched_conventions(convention: Convention) -> list[Convention]:
