@@ -16,6 +16,7 @@ from .origins import Line, is_users
 
 READS_AN_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
 READS_A_GLOBAL = ("LOAD_GLOBAL", "LOAD_NAME")
+STORES_A_PART = ("STORE_SUBSCR", "STORE_SLICE")
 TESTS_TRUTH = ("IF_TRUE", "IF_FALSE", "TO_BOOL", "UNARY_NOT")  # parts of instructions' names
 BRIEF = 120  # characters
 
@@ -129,6 +130,11 @@ class Crash:
     def tests_truth(self) -> bool:
         """Whether it failed in an `if` or a `not`, as an array of several numbers does."""
         return any(part in step.opname for step in self._last_steps[-1:] for part in TESTS_TRUTH)
+
+    @property
+    def is_in_a_store(self) -> bool:
+        """Whether it failed in writing into part of an array, as in `cache[:, :T] = k`."""
+        return any(step.opname in STORES_A_PART for step in self._last_steps[-1:])
 
     def _is_own(self, entry: TracebackType) -> bool:
         return is_users(entry.tb_frame) or entry.tb_frame.f_globals is self._scope

@@ -4,7 +4,7 @@ import pytest
 
 from forms import Judged, text
 from mha_judge import check
-from support import write
+from support import run, write
 
 pytestmark = pytest.mark.torch
 DECODER = "module_decoder"
@@ -281,3 +281,17 @@ def test_two_masks_get_shapes_that_work_together():
     ]
     judged = Judged(text(DECODER, *changes))
     assert judged.verdict == "AC" and "form/mask+padding" in judged.ran
+
+
+def test_a_rotation_along_the_heads_is_a_fault_though_a_setting_might_be_off():
+    by_head = "T, d_k = x.shape[-2:] => T, d_k = x.shape[1], x.shape[-1]"
+    changes = by_head, "angles.cos(), angles.sin() => angles.cos()[:, None], angles.sin()[:, None]"
+    uncached = "x, past_kv=None): => x):\n        past_kv = None"
+    judged = Judged(text(DECODER, configured(), *changes, uncached, "rotate => apply_rope"))
+    assert judged.verdict == "WA" and "form/idle_rotation" in judged.failed
+
+
+def test_a_cache_for_one_sequence_is_declined():
+    kept = "self.wq, self.wo = => self.cache = torch.zeros(1, d_model); self.wq, self.wo ="
+    source = text(DECODER, kept, "B, T, _ = => self.cache[:] = x[:, 0].detach(); B, T, _ =")
+    assert "holds one sequence" in run(write("attempt.py", source)).stdout

@@ -130,3 +130,9 @@ def test_a_guessed_size_may_be_the_greatest_length():
     table = in_the_constructor("horizon", "self.zeros = torch.zeros(horizon, horizon)")
     used = "        P = =>         S = S + self.zeros[: S.shape[2], : S.shape[3]]\n        P ="
     assert Judged(text(CROSS, *table, used)).verdict == "AC"
+
+
+def test_settings_may_have_any_name():
+    changes = "heads, d_model, dropout => spec, dropout", sized_by("spec.n_heads, spec.dim")
+    assert Judged(text(CROSS, *changes)).verdict == "AC"
+    assert Judged(text(CROSS, *changes, UNSCALED)).verdict == "WA"

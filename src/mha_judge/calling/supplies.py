@@ -33,6 +33,7 @@ NUMBERS = {
     "(?:d|dim)?(?:ffn?|mlp|intermediate|feedforward)(?:hidden)?(?:dim|size)?": 96,
     ".*q.*(?:rank|latent|compress|lora).*|dcq|dc1": 84,
     ".*(?:rank|latent|compress|lora).*|dc(?:kv)?": 60,
+    "(?:num|n|kv)layers": 1,
     "(?:num|n)?.*buckets|max.*distance|maxrel.*": 32,
 }
 NOTHING_DECLARED = Declared()

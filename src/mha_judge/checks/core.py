@@ -143,12 +143,26 @@ def rotation_is_relative(subject: OnOwnWeights) -> Found | None:
     if found or not is_named:
         varied = [parameter.name for parameter in subject.claimed(rope.RotaryPositions())]
         return found and found._replace(varied=varied)
-    seen = Message("its answer does not depend on positions")
-    if not subject.suppliers(rope.Table) and positions.multiplies_by_a_table(subject.core):
-        cause = Message("it makes a rotation, but along another axis than the tokens', or unused.")
-        return fault(seen, "scores", cause)
-    cause = Message("turn Q and K, and use the result.")
-    return fault(seen, "scores", cause) if rope.should_turn(subject) else unknown(seen)
+    if idle := _idle_rotation(subject, subject.core.runs):
+        return idle
+    if not rope.should_turn(subject):
+        return unknown(rope.UNMOVED)
+    return fault(rope.UNMOVED, "scores", Message("turn Q and K, and use the result."))
+
+
+@check("idle_rotation", Message("a rotation that it makes has an effect"), "rope")
+def rotation_has_an_effect(subject: Subject) -> Found | None:
+    """For a module with a reference, whose settings might have turned its rotation off."""
+    if not subject.traits.is_module or subject.not_tested.get("rope") != rope.UNMOVED:
+        return None
+    return _idle_rotation(subject, Runs(subject.prober, subject.convention, subject.probe))
+
+
+def _idle_rotation(subject: Subject, runs: Runs) -> Found | None:
+    if subject.suppliers(rope.Table) or not positions.multiplies_by_a_table(runs):
+        return None
+    cause = Message("it makes a rotation, but along another axis than the tokens', or unused.")
+    return fault(rope.UNMOVED, "scores", cause)
 
 
 @check("position_bias", Message("a bias falls with distance, or is learned"), "position_bias")

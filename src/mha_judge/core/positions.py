@@ -8,7 +8,7 @@ from ..attention.problem import Array
 from ..calling.properties import Found, fault, held, unknown
 from ..messages import Message
 from ..variants import mask
-from .runs import Run, dependence
+from .runs import Run, Runs, dependence
 from .structure import SEEN, Core, Scores
 
 CLOSE = 1e-4  # of a score; tables in float32 stay within it
@@ -77,9 +77,9 @@ def _turns_only_queries(scores: Scores, run: Run) -> bool:
 # ---- A bias
 
 
-def multiplies_by_a_table(core: Core) -> bool:
+def multiplies_by_a_table(runs: Runs) -> bool:
     """Whether numbers from the tokens are multiplied by a fixed table, as in a rotation."""
-    for operation in core.runs.record(keeps_all=True).operations:
+    for operation in runs.record(keeps_all=True).operations:
         if operation.name == "mul" and any(value.is_data for value in operation.inputs):
             tables = (value.numbers for value in operation.inputs if not value.is_data)
             if any(_is_like_sines(table) for table in tables if table is not None):

@@ -250,7 +250,8 @@ def _features(signature: Signature) -> list[tuple[Feature, ...]]:
     turning = (rope.TURNED,) if offers_rope else ()
     has_groups = any(isinstance(supply, groups.KeyHeads) for supply in suppliers)
     grouping = [(groups.SOME,), ()] if has_groups else [()]
-    sizes = [ROOMY, *(replace(ROOMY, own=own) for own in OTHER_SIZES)]
+    others = [] if guessed(signature) else OTHER_SIZES  # a guess may be a number of layers
+    sizes = [ROOMY, *(replace(ROOMY, own=own) for own in others)]
     return [(roomy, *turning, *grouped) for roomy, grouped in product(sizes, grouping)]
 
 

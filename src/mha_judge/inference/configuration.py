@@ -96,7 +96,7 @@ def _with_what_they_read(keys: set[str], derived: dict[str, Any]) -> list[str]:
 def _sections(target: Target) -> set[str]:
     """The fields that hold settings of their own, as in `config.attention.n_heads`."""
     found = set()
-    for node in (node for statement in target.statements for node in statement.nodes):
+    for node in target.nodes:
         if (key := _key(node)) and for_setting(Parameter(Site.SETTING, key)).first is not None:
             found.add(_key(vars(node)["value"]))
         elif isinstance(node, ast.Assign):  # as in `cfg = config.attention`

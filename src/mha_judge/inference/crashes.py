@@ -45,8 +45,7 @@ def _makes_a_call_that_cannot_fit(crash: Crash, target: Target) -> bool:
     place = crash.place
     if not (isinstance(crash.error, TypeError) and place and place.file == str(target.source.path)):
         return False
-    nodes = (node for statement in target.statements for node in statement.nodes)
-    calls = [node for node in nodes if isinstance(node, ast.Call) and node.lineno == place.number]
+    calls = [n for n in target.nodes if isinstance(n, ast.Call) and n.lineno == place.number]
     functions = (crash.global_named(ast.unparse(call.func).split(".")) for call in calls)
     return any(map(_misfits, calls, functions))
 

@@ -15,7 +15,7 @@ from ..source.names import FIRST_INPUTS, INPUTS, SIZES, Role, Weight
 from ..variants.parameters import DEFAULT, NONE, Parameter, Site, Supplier
 from .configuration import settings_of
 from .target import Target
-from .usage import suggested_by_use
+from .usage import is_read_as_settings, suggested_by_use
 
 Signature = dict[Parameter, Choices]
 LEFT_ALONE = Choices([DEFAULT])
@@ -36,6 +36,9 @@ LONG_CONTEXT = 1024  # no tile is this long, and a mask of this side is slow to 
 def choices_for(target: Target) -> Signature:
     """All that the judge may give a value: also globals, and the fields of a configuration."""
     found = {parameter: suggested(parameter, target.declared) for parameter in target.parameters}
+    for parameter, choices in found.items():
+        if parameter.required and not choices.supplies and is_read_as_settings(parameter, target):
+            found[parameter] = Choices([Role.CONFIG])
     _find_tokens(found, has_instance=target.origin is not Origin.FUNCTION)
     if isinstance(target.entry, partial):
         _keep_bound(found, list(target.entry.keywords))

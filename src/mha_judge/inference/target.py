@@ -82,6 +82,10 @@ class Target:
         return TORCH.is_module(_unwrapped(self.sample))
 
     @cached_property
+    def nodes(self) -> list[ast.AST]:
+        return [node for statement in self.statements for node in statement.nodes]
+
+    @cached_property
     def helpers(self) -> dict[str, type]:
         """The classes that may serve it, such as a cache or a configuration."""
         classes = {name: value for name, value in self.scope.items() if inspect.isclass(value)}
@@ -110,8 +114,7 @@ class Target:
 
     def _read_from_keywords(self) -> list[Parameter]:
         """`heads`, for a constructor that reads `kwargs["heads"]` or `kwargs.get("heads", 8)`."""
-        nodes = (node for statement in self.statements for node in statement.nodes)
-        classes = (n for n in nodes if isinstance(n, ast.ClassDef) and n.name == self.name)
+        classes = (n for n in self.nodes if isinstance(n, ast.ClassDef) and n.name == self.name)
         for node in (member for kind in classes for member in kind.body):
             if isinstance(node, ast.FunctionDef) and node.name == "__init__" and node.args.kwarg:
                 read = keys_read(node, node.args.kwarg.arg)
@@ -185,8 +188,7 @@ class Target:
         self, attribute: str, is_wanted: Callable[[ast.FunctionDef], bool]
     ) -> list[ast.expr]:
         """Where an attribute or a variable is set, within the functions that are wanted."""
-        nodes = (node for statement in self.statements for node in statement.nodes)
-        functions = [n for n in nodes if isinstance(n, ast.FunctionDef) and is_wanted(n)]
+        functions = [n for n in self.nodes if isinstance(n, ast.FunctionDef) and is_wanted(n)]
         return [
             node
             for function in functions

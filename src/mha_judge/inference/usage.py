@@ -12,6 +12,7 @@ import numpy as np
 
 from ..attention.problem import Array, Problem
 from ..source import names
+from ..source.names import Role
 from ..variants.parameters import Fixed, Parameter, Site, Supplier
 from .target import Target
 
@@ -40,17 +41,25 @@ def suggested_by_use(parameter: Parameter, target: Target) -> list[Supplier]:
     """The guesses, likeliest first. There are none where it may be a size or an input."""
     if parameter.site is Site.CALL and parameter.is_named(POSITION_BIAS):
         return [NoBias(has_batch_axis=True), NoBias(has_batch_axis=False)]
-    nodes = [node for statement in target.statements for node in statement.nodes]
-    methods = (n.attr for n in nodes if isinstance(n, ast.Attribute) and _is(n.value, parameter))
-    if "append" in methods:
+    if "append" in _attributes(parameter, target):
         return [EmptyList()]
-    options = [*_of_its_type(parameter, nodes, target), *_compared_words(parameter, nodes)]
+    options = [*_of_its_type(parameter, target), *_compared_words(parameter, target)]
     return [Fixed(option) for option in dict.fromkeys(options)]
 
 
-def _of_its_type(parameter: Parameter, nodes: list[ast.AST], target: Target) -> Iterator[Any]:
+def is_read_as_settings(parameter: Parameter, target: Target) -> bool:
+    """Whether the number of heads is read from it, as in `model_args.n_heads`."""
+    return any(names.role(field) is Role.HEADS for field in _attributes(parameter, target))
+
+
+def _attributes(parameter: Parameter, target: Target) -> Iterator[str]:
+    read = (node for node in target.nodes if isinstance(node, ast.Attribute))
+    return (node.attr for node in read if _is(node.value, parameter))
+
+
+def _of_its_type(parameter: Parameter, target: Target) -> Iterator[Any]:
     """Both truth values, or the members of the enumeration that it is annotated or named as."""
-    own = (node for node in nodes if isinstance(node, ast.arg) and node.arg == parameter.name)
+    own = (n for n in target.nodes if isinstance(n, ast.arg) and n.arg == parameter.name)
     annotations = [ast.unparse(node.annotation) for node in own if node.annotation]
     if "bool" in annotations:
         yield from (True, False)
@@ -60,9 +69,9 @@ def _of_its_type(parameter: Parameter, nodes: list[ast.AST], target: Target) -> 
             yield from kind
 
 
-def _compared_words(parameter: Parameter, nodes: list[ast.AST]) -> Iterator[str]:
+def _compared_words(parameter: Parameter, target: Target) -> Iterator[str]:
     """`"rope"` for `if self.kind == "rope"`."""
-    for node in nodes:
+    for node in target.nodes:
         if isinstance(node, ast.Compare) and _is(node.left, parameter):
             constants = (part for part in ast.walk(node) if isinstance(part, ast.Constant))
             yield from (part.value for part in constants if isinstance(part.value, str))

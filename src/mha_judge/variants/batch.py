@@ -23,6 +23,11 @@ class Batches(Variant):
     def examine(self, callee: Callee) -> Coverage | None:
         if "B" not in callee.layout:
             return None
+        if callee.works and callee.traits.is_module and callee.declared.mentions("cache"):
+            crash = callee.attempt(callee.probe.adding(LAST)).crash
+            if crash and crash.is_in_a_store:
+                reason = Message("its cache holds one sequence; make the batch's size a parameter")
+                raise callee.declined(reason)
         detail = Message("{count} sequences, as {layout}", count=BATCH, layout=callee.layout)
         return Coverage(self.features, detail)
 

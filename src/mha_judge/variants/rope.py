@@ -128,6 +128,7 @@ class Rope(Even):
 
 TURNED = Rope("rope", Message("with rotary positions"))
 EVEN, UNTURNED = Even("even", ""), Unturned("unturned", "", share=SHARES[-1])
+UNMOVED = Message("its answer does not depend on positions")
 MISTAKES: list[Mistake] = []
 
 
@@ -288,7 +289,7 @@ def _when_asked(callee: Callee, needs_tables: bool) -> Rope | None:
     if should_turn(callee):
         return TURNED
     if callee.declared.mentions(NAMES_IT):
-        callee.cannot_test(RotaryPositions.name, Message("its answer does not depend on positions"))
+        callee.cannot_test(RotaryPositions.name, UNMOVED)
     return None
 
 
