@@ -263,3 +263,11 @@ def test_a_layer_that_refuses_the_judges_scores_is_declined():
     picky = before_the_mask("assert S.shape[-1] == 1 or S.abs().sum() > 0")
     path = write("attempt.py", text(CROSS, *EXTRAS["a norm on Q and K"], picky))
     assert "not judged" in run(path).stdout.lower()
+
+
+def test_queries_from_the_keys_layer_name_their_own_line():
+    lines = "q = self.wk(query)\n        k = self.wk(key)\n        B = query"
+    changes = f"B = query => {lines}", "self.wq(query), self.wk(key) => q, k"
+    source = text(CROSS, *EXTRAS["a norm on Q and K"], *changes)
+    [line] = Judged(source).lines
+    assert "q = self.wk" in source.split("\n")[line - 1]

@@ -41,6 +41,14 @@ MENDED = {
         "scores = scores.masked_fill(hidden.unsqueeze(1), -1e9) => "
         "scores.masked_fill(hidden.unsqueeze(1), -1e9)  # FAULT",
     ),
+    "a tiny number for a large one": (
+        "folded",
+        "masked_fill(hidden.unsqueeze(1), -1e9) => add(hidden.unsqueeze(1) * 1e-9)  # FAULT",
+    ),
+    "a test of the wrong name": (
+        "folded",
+        "if key_padding_mask is not None: => if key is not None:  # FAULT",
+    ),
     "a window that hides nothing": (
         "windowed",
         "(distance >= 0) & (distance < window_size) => "

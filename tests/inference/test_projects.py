@@ -287,8 +287,15 @@ def test_a_rotation_along_the_heads_is_a_fault_though_a_setting_might_be_off():
     by_head = "T, d_k = x.shape[-2:] => T, d_k = x.shape[1], x.shape[-1]"
     changes = by_head, "angles.cos(), angles.sin() => angles.cos()[:, None], angles.sin()[:, None]"
     uncached = "x, past_kv=None): => x):\n        past_kv = None"
-    judged = Judged(text(DECODER, configured(), *changes, uncached, "rotate => apply_rope"))
+    plain = configured("self.base = config.rope_theta"), "config.n_kv => config.n_heads", uncached
+    judged = Judged(text(DECODER, *plain, *changes, "rotate => apply_rope"))
     assert judged.verdict == "WA" and "form/idle_rotation" in judged.failed
+
+
+def test_a_setting_named_rope_is_a_switch():
+    gated = "q, k = rotate => q, k = (q, k) if not self.turns else (rotate"
+    changes = configured("self.turns = config.rope"), gated, "(k, seen) => (k, seen))"
+    assert "rope" in Judged(text(DECODER, *changes)).tested
 
 
 def test_a_cache_for_one_sequence_is_declined():

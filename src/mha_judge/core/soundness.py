@@ -12,7 +12,7 @@ from ..attention.problem import Array
 from ..calling.properties import Found, fault
 from ..messages import Message
 from ..source import names
-from .runs import MOVES, Run, dependence, dependence_of, is_product, sole, way_back
+from .runs import MOVES, Run, ancestors, dependence, dependence_of, is_product, sole, way_back
 from .structure import Core, NoCore, Weighting
 
 CLOSE = 1e-4  # of a sum of weights
@@ -233,14 +233,22 @@ def layer_is_left_out(core: Core) -> Found | None:
                 seen = Message("{layer} is never used, while {twin} is used twice", layer=layer)
                 if len(uses) > 2:
                     seen = Message("{layer} shares the weights of {twin}", layer=layer)
-                is_plain = len(uses) == 2 and _is_called_there(core, uses[-1], twin)
-                at = core.runs.excerpt(uses[-1]) if is_plain else None
+                use = _use_for(core, names.layer(layer), uses)
+                is_plain = len(uses) == 2 and _is_called_there(core, use, twin)
+                at = core.runs.excerpt(use) if is_plain else None
                 return fault(seen.filled(twin=twin.removesuffix(".weight")), "projection", at=at)
         if _is_a_forgotten_norm(core, name):
             return fault(Message("{layer} is never used", layer=name.partition(".")[0]), "scores")
         if names.layer(layer) in ("Q", "K", "V", "O") and len(run.weights[name]) == 2:
             return fault(Message("{layer} is never used", layer=layer), "projection")
     return None
+
+
+def _use_for(core: Core, part: str | None, uses: list[Operation]) -> Operation:
+    """The use of a layer that gives Q or K, if that is the idle one's part. Or else the last."""
+    operands = dict(zip("QK", core.scores[0].operands(core.base)))
+    before = ancestors(operands[part]) if part in operands else set()
+    return next((use for use in uses if use in before), uses[-1])
 
 
 def _is_a_forgotten_norm(core: Core, weight: str) -> bool:

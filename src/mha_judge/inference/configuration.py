@@ -18,6 +18,7 @@ from ..signatures import signature_of
 from ..source import names
 from ..source.names import Role, Weight
 from ..source.neighbours import neighbour_scopes
+from ..variants import rope
 from ..variants.parameters import NONE, Fixed, Parameter, Site
 from .target import Target
 
@@ -33,9 +34,10 @@ def settings_of(target: Target) -> dict[Parameter, Choices]:
         field = Parameter(Site.SETTING, name)
         choices = for_setting(field, target.declared)
         is_varied = choices.variant or choices.first in (Role.HEADS, Role.WIDTH)
+        is_a_section = name in sections or names.is_named(name, SECTION)
         if name in derived and not is_varied:
             found[field] = Choices([Derived(derived[name])])
-        elif (name in sections or names.is_named(name, SECTION)) and choices.first is None:
+        elif is_a_section and (choices.first is None or isinstance(choices.first, rope.Switch)):
             found[field] = Choices([Role.CONFIG])
         elif own := _choices(field, choices, defaults, target):
             found[field] = own

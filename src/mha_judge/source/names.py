@@ -88,7 +88,7 @@ ROLES: dict[str, list[Part]] = {
     f".*(?:model|emb|embd|embed|embedding|in|input|feature|feat|token|context){_SIZE}"
     f"|(?:{_SIZE}|num)(?:model|emb|embd|embed|embedding|embeddings|in|input|features?|state|x)"
     f"|{_SIZE}(?:context|memory)"
-    f"|(?:num|n)?(?!n$){_SIZE}|c|e|{_SIZE}o": [Role.WIDTH],
+    f"|(?:num|n)?(?!n$){_SIZE}|c|e|{_SIZE}o|[io]dim": [Role.WIDTH],
     "out|output": [Role.OUT],
     f"{_INPUT}{_Q}{_INPUT}": [Role.QUERIES],
     f"{_INPUT}{_K}{_INPUT}": [Role.KEYS],

@@ -241,7 +241,7 @@ class RotaryPositions(Variant):
             return [NONE]
         if parameter.is_named(BASE_NAME) and self.assumptions(declared):
             return [Fixed(GIVEN_BASE)]
-        is_flag = parameter.is_flag
+        is_flag = parameter.is_flag or parameter.site is Site.SETTING
         if parameter.is_named(SWITCH_NAME) or (is_flag and parameter.is_named(ROPE)):
             return [Switch()]
         is_size = parameter.is_named(".*(?:dims?|size|len|pct|factor|fraction|config|type)")

@@ -156,10 +156,11 @@ class Candidates:
                 yield Edit(0.8, nodes[0], tuple(Change(*self.code.span(n), "-1") for n in nodes))
 
     def _scalings(self, node: ast.AST, editor: Editor) -> Rewrites:
-        """A missing scale belongs where Q Kᵀ is made, and again on the way back."""
+        """A missing scale belongs where Q Kᵀ is made or copied, and again on the way back."""
         step, kind = self.samples[node], self.kinds[node]
         is_made = kind.type == "float" or (kind.type != "list" and step in self.trace.made)
-        contents = self.trace.contents(step) if is_made else None
+        is_copied = variable(node) and isinstance(self.code.parents[node], ast.Assign)
+        contents = self.trace.contents(step) if is_made or is_copied else None
         if contents and contents.quantities[0] in (PRODUCTS, BARE_PRODUCTS, D_S, *UNSCALED):
             for i, width in enumerate(editor.widths()):
                 yield 1.2 + i / 100, grouped(f"{editor.operand(node)} / {editor.root(width)}")

@@ -90,8 +90,12 @@ class Preview:
 
     def _may_hide_the_future(self, edit: Edit) -> bool:
         """Whether it edits a window's mask, whose fault may have kept it from looking causal."""
-        problem, step = self._trace.problem, self._trace.recorder.samples.get(edit.node)
-        return problem.has(Window) and not problem.has(Causal) and bool(step and step.is_bool)
+        trace = self._trace
+        step = trace.recorder.samples.get(self._code.statement(edit.node))
+        is_a_table = bool(step and step.kind.is_array and not trace.has_data(step))
+        own = trace.recorder.samples.get(edit.node)
+        is_for_a_mask = is_a_table or bool(own and own.is_bool)
+        return trace.problem.has(Window) and not trace.problem.has(Causal) and is_for_a_mask
 
     def _sees_all_of(self, edit: Edit) -> bool:
         """Whether the edit can act only through the values that were recorded."""

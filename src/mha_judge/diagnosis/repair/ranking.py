@@ -91,7 +91,9 @@ class Ranking:
         return extra
 
     def of_pattern(self, statement: ast.stmt, edit: Edit) -> float:
-        if not isinstance(statement, (ast.Assign, ast.AugAssign)):
+        step = self.trace.recorder.samples.get(statement)
+        is_a_count = step and step.kind.type == "int"  # lines for sizes are alike only by chance
+        if is_a_count or not isinstance(statement, (ast.Assign, ast.AugAssign)):
             return 0.0
         old, new = _outline(self.code.of(statement)), _outline(edited(self.code, statement, edit))
         if new in (old, ""):  # a step too many is often a copy of its siblings

@@ -42,6 +42,7 @@ FAMILIES = [  # functions that people take for one another
 WELL_KNOWN = [*(name for family in FAMILIES for name in family), "tolist", "array", "einsum"]
 INDICES = {"int", "slice", "range", "tuple"}
 FOR_A_HEADS_WIDTH = 0.4  # less, since the model's width in its place is the commonest wrong name
+TINY = 1e-3
 MOST_SWAPPED = 5  # items of a tuple, of which every pair is tried
 
 
@@ -71,6 +72,8 @@ def _variable(editor: Editor, node: ast.AST) -> Rewrites:
             yield cost - FOR_A_HEADS_WIDTH * _is_for_a_head(name, other), other
     if kind and _is_a_passed_object(editor, node, kind):
         yield from ((1.8, other) for other in editor.scope if ("." in other) == ("." in name))
+    if isinstance(getattr(editor.code.parents[node], "ops", [None])[0], (ast.Is, ast.IsNot)):
+        yield from ((1, other) for other in editor.named("NoneType"))
     if kind and kind.type == "int":
         yield from _size(editor, node)
 
@@ -153,6 +156,8 @@ def _number(editor: Editor, value: float) -> Rewrites:
     yield from ((1.3, grouped(repr(number))) for number in usual)
     yield from ((2, name) for name in editor.ints)
     yield from ((3, editor.root(name)) for name in editor.ints)
+    if 0 < abs(value) < TINY:  # 1e-9 for -1e9
+        yield 1, "(-1e9)"
     yield 1.3 if value <= 0 else 2.5, 'float("-inf")'
 
 

@@ -76,13 +76,14 @@ class Suspects:
         return found[1:]
 
     def givers_of_the_fault(self) -> list[ast.stmt]:
-        """The statements that made all but the data which is used where the fault shows."""
+        """The statements that made the sizes and tables behind the place where the fault shows."""
         trace, found = self.trace, []
         for fault in self._faults:
             named = (part for part in trace.evaluated(fault, fault) if variable(part.node))
             origins = (trace.origin(part) for part in named if not trace.has_data(part))
             found += [self.code.statement(step.node) for step in origins]
             found += self.tables_behind(fault.node)
+            found += filter(self._is_a_size, self._steps_back([self.code.statement(fault.node)]))
         return found
 
     def _starts(self) -> list[ast.stmt]:
@@ -139,7 +140,7 @@ class Suspects:
 
     def _is_a_size(self, statement: ast.stmt) -> bool:
         step = self.trace.recorder.samples.get(statement)
-        return bool(step and isinstance(step.value, (int, float, slice)))
+        return bool(step and isinstance(step.value, (int, float, slice, range)))
 
     def _holds_no_data(self, statement: ast.stmt) -> bool:
         """Whether it gives a size, a mask, positions or a table."""
