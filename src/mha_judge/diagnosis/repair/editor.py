@@ -32,6 +32,8 @@ MOST_HELPERS = 8  # each is tried around every value
 class Editor:
     def __init__(self, code: Code, scope: Mapping[str, Kind], kinds: Mapping[ast.AST, Kind]):
         self.code, self.kinds = code, kinds
+        # PyTorch keeps private members of its own on every module.
+        scope = {n: kind for n, kind in scope.items() if "._" not in n or n in code.text}
         self.texts = {name for name, kind in scope.items() if kind.type == "text"}
         self.scope = {name: kind for name, kind in scope.items() if name not in self.texts}
         self.ints = self.named("int")
