@@ -298,6 +298,11 @@ def test_a_setting_named_rope_is_a_switch():
     assert "rope" in Judged(text(DECODER, *changes)).tested
 
 
+def test_a_setting_named_rope_that_is_no_switch_is_declined():
+    changes = configured("self.turn = config.rope"), "= rotate(q, seen) => = self.turn(q, seen)"
+    assert "CE: not judged" in run(write("attempt.py", text(DECODER, *changes))).stdout
+
+
 def test_a_cache_for_one_sequence_is_declined():
     kept = "self.wq, self.wo = => self.cache = torch.zeros(1, d_model); self.wq, self.wo ="
     source = text(DECODER, kept, "B, T, _ = => self.cache[:] = x[:, 0].detach(); B, T, _ =")

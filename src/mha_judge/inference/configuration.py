@@ -53,6 +53,8 @@ def _choices(
     is_weight = isinstance(choices.first, Weight) and target.origin is Origin.FUNCTION
     if _is_a_switch_for_biases(field, choices, target) and not is_weight:
         return Choices([Fixed(defaults.get(name, True))])
+    if isinstance(choices.first, rope.Switch) and field.is_named(rope.ROPE):  # or else an object
+        return choices._replace(is_guessed=not isinstance(defaults.get(name), bool))
     if choices.first == NONE and isinstance(defaults.get(name), float):  # it wants a number
         return Choices([Fixed(defaults[name])])
     if choices.variant and choices.variant.shapes_layers:  # only its layers can tell

@@ -24,20 +24,20 @@ def no_call_avoids(crash: Crash, target: Target, signature: Signature) -> bool:
     if not name or isinstance(crash.error, UnknownSetting):
         return False
     if crash.owner == ["self"]:
-        return _is_never_set(name, crash, target)
+        # A base class may set it, in a branch that the judge's guess did not take.
+        is_sure = crash.near_attribute or (not guessed(signature) and _is_on_its_own(crash, target))
+        return bool(is_sure) and not target.stores(name, lambda _: True)
     is_given = crash.owner[:1] in [[parameter.name] for parameter in guessed(signature)]
     return not is_given and is_misspelt_method(name)
 
 
-def _is_never_set(attribute: str, crash: Crash, target: Target) -> bool:
-    if target.stores(attribute, lambda _: True):
-        return False
-    # Its caller may be meant to set it, or a subclass.
+def _is_on_its_own(crash: Crash, target: Target) -> bool:
+    """Whether nothing in a module's file shows that a caller is to set the missing attribute."""
+    attribute = crash.missing_attribute
     assigned_or_quoted = rf"\.{attribute}\s*=(?!=)|['\"]{attribute}['\"]"
     is_set_elsewhere = re.search(assigned_or_quoted, target.source.text)
     is_in_its_file = crash.place and crash.place.file == str(target.source.path)
-    is_on_its_own = target.is_module and is_in_its_file and not is_set_elsewhere
-    return bool(crash.near_attribute or is_on_its_own)
+    return bool(target.is_module and is_in_its_file and not is_set_elsewhere)
 
 
 def _makes_a_call_that_cannot_fit(crash: Crash, target: Target) -> bool:
