@@ -63,9 +63,9 @@ def _of_its_type(parameter: Parameter, target: Target) -> Iterator[Any]:
     annotations = [ast.unparse(node.annotation) for node in own if node.annotation]
     if "bool" in annotations:
         yield from (True, False)
-    for name, kind in target.scope.items():
-        is_its_kind = name in annotations or names.is_named(parameter.name, name.lower())
-        if isinstance(kind, EnumMeta) and is_its_kind:
+    enumerations = {name: kind for name, kind in target.scope.items() if isinstance(kind, EnumMeta)}
+    for name, kind in enumerations.items():
+        if name in annotations or names.is_named(parameter.name, name.lower()):
             yield from kind
 
 

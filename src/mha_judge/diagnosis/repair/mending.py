@@ -112,10 +112,11 @@ class Mending:
     def _guesses_again(self, failed: Mend) -> bool:
         """Whether the text is loaded as it was, for an edit of another line to have its turn."""
         self._spared_lines.append(failed.line)
-        if not failed.changes_form or len(self._spared_lines) >= MOST_GUESSES:
+        may_go_on = self._calls_left > 0 and len(self._spared_lines) < MOST_GUESSES
+        if not (failed.changes_form and may_go_on):
             return False
         self._load(self.text)
-        return self._calls_left > 0
+        return True
 
     def _holds_up(self, guess: Finding, mend: Mend) -> bool:
         """Whether a guess now passes, or would after a second edit of the same line."""

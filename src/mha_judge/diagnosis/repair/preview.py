@@ -91,11 +91,12 @@ class Preview:
     def _may_hide_the_future(self, edit: Edit) -> bool:
         """Whether it edits a window's mask, whose fault may have kept it from looking causal."""
         trace = self._trace
+        if not trace.problem.has(Window) or trace.problem.has(Causal):
+            return False
         step = trace.recorder.samples.get(self._code.statement(edit.node))
         is_a_table = bool(step and step.kind.is_array and not trace.has_data(step))
         own = trace.recorder.samples.get(edit.node)
-        is_for_a_mask = is_a_table or bool(own and own.is_bool)
-        return trace.problem.has(Window) and not trace.problem.has(Causal) and is_for_a_mask
+        return is_a_table or bool(own and own.is_bool)
 
     def _sees_all_of(self, edit: Edit) -> bool:
         """Whether the edit can act only through the values that were recorded."""
