@@ -237,7 +237,7 @@ def report_on(
     """
     turn = _ONE_LIVE_RUN if submission.is_live else nullcontext()
     with JudgeError.blaming(), turn, open_runner(submission, options.limits, worker) as runner:
-        cases = _cases(runner, options, stored or options.stored_cases())
+        cases = _cases(runner, options, _read_while_it_loads(runner, options, stored))
         results, checked = _judged(runner, options, cases, submission.task, aside)
         form, findings = runner.load().form, list[Finding]()
         of_checks = [result for _, _, result in checked if result]
@@ -285,14 +285,32 @@ def _results(runner: BaseRunner, options: Options, cases: Sequence[Case]) -> lis
     return results
 
 
+def _read_while_it_loads(
+    runner: BaseRunner, options: Options, given: Sequence[Case]
+) -> Sequence[Case]:
+    """The stored cases, with their keys. The large ones get theirs too, if loading takes long."""
+    loaded = threading.Event()
+
+    def read() -> Sequence[Case]:
+        stored = given or options.stored_cases()
+        for case in sorted(stored, key=lambda case: case.group == "large"):
+            if case.group != "large" or not loaded.is_set():
+                case.key(options.tolerance)
+        return stored
+
+    with ThreadPoolExecutor(1) as pool:
+        reading = pool.submit(read)
+        try:
+            runner.load()
+        finally:
+            loaded.set()
+        return reading.result()
+
+
 def _cases(runner: BaseRunner, options: Options, stored: Sequence[Case]) -> list[Case]:
     small = [case for case in stored if case.group != "large"]
     if runner.is_program and not small:  # as text, the large ones pass 100 MB
         raise UsageError("a program is not judged on the large cases; choose others")
-    with ThreadPoolExecutor(1) as pool:  # the keys are made while it loads
-        keys = pool.submit(lambda: [case.key(options.tolerance) for case in small])
-        runner.load()
-        keys.result()
     chosen = [
         case for case in (small if runner.is_program else stored) if runner.form.takes(case.problem)
     ]
