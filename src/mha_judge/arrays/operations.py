@@ -78,7 +78,7 @@ class Recording:
     def _note(self, tensor: Any, value: Value) -> None:
         self._values[id(tensor)] = tensor, value
 
-    def _value(self, tensor: Any) -> Value:
+    def value_of(self, tensor: Any) -> Value:
         known = self._values.get(id(tensor))
         return known[1] if known else Value(tuple(tensor.shape))
 
@@ -87,8 +87,8 @@ class Recording:
             with self._mode:
                 if (result := function.decompose(*args, **keywords)) is not NotImplemented:
                     return result
-        name, tensors = function.overloadpacket.__name__, _tensors(args)
-        operation = Operation(name.strip("_"), users_line(), list(map(self._value, tensors)))
+        name, tensors = function.overloadpacket.__name__, tensors_in(args)
+        operation = Operation(name.strip("_"), users_line(), list(map(self.value_of, tensors)))
         if operation.name in ("mul", "div"):
             operation.scalar = self._scalar(args)
         operation.rounding = max(map(_rounding, tensors), default=0.0)
@@ -99,7 +99,7 @@ class Recording:
             result = function(*args, **keywords)
         is_data = any(value.is_data for value in operation.inputs)
         is_learned = not is_data and any(value.is_learned for value in operation.inputs)
-        for tensor in _tensors([result]):
+        for tensor in tensors_in([result]):
             value = Value(tuple(tensor.shape), operation, is_data, is_learned)
             value.numbers = _numbers(tensor) if self._keeps_all and not is_learned else None
             operation.outputs.append(value)
@@ -113,7 +113,7 @@ class Recording:
             if isinstance(arg, (int, float)):
                 return float(arg)
             is_one_number = TORCH.owns(arg) and arg.numel() == 1 and not arg.is_complex()
-            if is_one_number and not (self._value(arg).is_data or self._value(arg).is_learned):
+            if is_one_number and not (self.value_of(arg).is_data or self.value_of(arg).is_learned):
                 return float(arg)
         return None
 
@@ -135,11 +135,11 @@ class Recording:
         return changed + beta * added[0] if added and beta else changed
 
 
-def _tensors(values: Sequence[Any]) -> list[Any]:
+def tensors_in(values: Sequence[Any]) -> list[Any]:
     found = []
     for value in values:
         found += (
-            _tensors(value) if isinstance(value, (list, tuple)) else [value] * TORCH.owns(value)
+            tensors_in(value) if isinstance(value, (list, tuple)) else [value] * TORCH.owns(value)
         )
     return found
 

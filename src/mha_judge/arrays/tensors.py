@@ -209,6 +209,9 @@ class PyTorch(Library):
 
     # ---- Errors
 
+    def differ_in_precision(self, tensors: Sequence[Any]) -> bool:
+        return len({tensor.dtype for tensor in tensors if tensor.is_floating_point()}) > 1
+
     def lacks_device(self, error: BaseException) -> bool:
         return self.is_imported and bool(DEVICE.search(str(error)))
 

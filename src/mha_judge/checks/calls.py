@@ -41,6 +41,8 @@ def second_call_is_like_the_first(subject: Subject) -> Found | None:
     second = _after(subject, earlier, problem)
     if second.right or second.refused or _continues(subject, earlier, second):
         return held() if second.right else None
+    if not subject.attempt(second.problem).right:  # another check says why
+        return None
     seen = Message("it is right on a new layer, and wrong on one that has been called before")
     cause = Message("something is kept between calls; keep nothing that depends on one call.")
     if name := _kept_attribute(subject, earlier, problem):

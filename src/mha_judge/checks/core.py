@@ -14,7 +14,7 @@ from ..calling.properties import Found, Property, fault, held, limit, unknown
 from ..calling.wiring import OWN_WEIGHTS
 from ..core import positions, soundness
 from ..core.runs import Runs, dependence
-from ..core.search import Examined, OnOwnWeights
+from ..core.search import Crashing, Examined, OnOwnWeights
 from ..core.structure import Core, NoCore
 from ..inference.subject import Subject
 from ..messages import Joined, Message, Plural
@@ -34,7 +34,7 @@ def of_a_sound_core(test: Callable[[OnOwnWeights], Found | None]) -> Test:
 @check("core", Message("scores, a softmax and a weighting join its tokens rightly"), "core")
 def core_is_attention(subject: Subject) -> Found | None:
     if not isinstance(subject, OnOwnWeights):
-        return None
+        return subject.broken if isinstance(subject, Crashing) else None
     return _fault_in(subject.examined) or held(Message("on its own weights"))
 
 
@@ -207,7 +207,7 @@ def each_part_has_its_own_input(subject: OnOwnWeights) -> Found | None:
 # ---- Its features, each alone and in pairs, as the cases test them where there is a reference
 
 
-def feature_checks(subject: OnOwnWeights) -> list[Check]:
+def feature_checks(subject: Subject) -> list[Check]:
     owners = {f: name for name, found in subject.coverage.items() for f in found.features}
     found = []
     for features in subject.combinations:
@@ -225,15 +225,16 @@ def _agrees_with_a_plain_call(features: tuple[Feature, ...], subject: Subject) -
         return None
     attempt = subject.attempt(plain.adding(*features))
     wanted = subject.prober.answer_to(attempt.problem)
-    if attempt.right or wanted is None or np.isnan(wanted).any():  # a row is hidden whole
-        return held() if attempt.right else None
+    if attempt.right:
+        return held()
+    if wanted is not None and np.isnan(wanted).any():  # a row is hidden whole
+        return None
     if attempt.crash and attempt.refused:
         return unknown(Message("it refuses to be called {how}", how=phrase(features)))
     if attempt.crash:
-        seen = Message("it crashes with {error}", error=attempt.crash.brief)
-        return fault(
-            seen, "unknown", at=subject.target.excerpt_at(attempt.crash.place), crashes=True
-        )
+        return subject.fault_of(attempt.crash)
+    if wanted is None:
+        return None
     if attempt.output is None or attempt.output.shape != wanted.shape:
         return fault(Message("its output has the wrong shape"), "shape")
     errors = np.nan_to_num(np.abs(attempt.output - wanted), nan=np.inf)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..arrays import TORCH
 from ..arrays.operations import PRODUCTS, Change, Operation, Product, Recording, Value
-from ..arrays.slots import weight_slots
+from ..arrays.slots import slots, weight_slots
 from ..attention.problem import Array, Problem
 from ..calling.call import Ready
 from ..calling.convention import Convention
@@ -53,6 +53,7 @@ class Run(NamedTuple):
     operations: list[Operation]
     products: list[Product]
     weights: dict[str, tuple[int, ...]]  # the shape of each that the layer owns
+    returned: list[Value]  # the tensors in its result
 
 
 class Runs:
@@ -68,7 +69,7 @@ class Runs:
         seed: int = 0,
     ) -> Run:
         recording, shapes = Recording(changes or {}, keeps_all), {}
-        supplies = self.convention.supplies
+        supplies, returned = self.convention.supplies, list[Value]()
 
         def drive(ready: Ready) -> Any:
             tensors = {p: value for p, value in ready.arguments.items() if TORCH.owns(value)}
@@ -79,10 +80,12 @@ class Runs:
             }
             shapes.update({name: tuple(weight.shape) for name, weight in own.items()})
             with recording.of(inputs, {**given, **own}):
-                return ready.run()
+                result = ready.run()
+            returned.extend(recording.value_of(slot.value) for slot in slots([result]))
+            return result
 
         tried = self.prober.attempt(self.convention, problem or self.problem, None, seed, drive)
-        return Run(tried.output, recording.operations, recording.products, shapes)
+        return Run(tried.output, recording.operations, recording.products, shapes, returned)
 
     def with_each_token_changed(self, keeps_all: bool = False) -> list[Run]:
         runs = []
@@ -122,10 +125,15 @@ def way_back(value: Value, until: Callable[[Operation], bool]) -> Iterator[Opera
     """The operations that made a value, latest first, along the first input from the tokens."""
     while (operation := value.maker) and not until(operation):
         yield operation
-        data = [given for given in operation.inputs if given.is_data]
-        if not data:
+        if not (source := source_of(operation)):
             return
-        value = data[-1] if operation.name == "copy" else data[0]
+        value = source
+
+
+def source_of(operation: Operation) -> Value | None:
+    """Its first input that comes from the tokens or, for a copy, what is copied."""
+    data = [given for given in operation.inputs if given.is_data]
+    return data[-1 if operation.name == "copy" else 0] if data else None
 
 
 def is_product(operation: Operation) -> bool:

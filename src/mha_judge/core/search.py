@@ -6,10 +6,10 @@ hides the same keys from its weights. So the variants can examine it as they do 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice, product
+from itertools import islice, product, tee
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ from ..calling.properties import Found
 from ..calling.supplies import Supplies
 from ..calling.wiring import OWN_WEIGHTS
 from ..inference import candidates, search
+from ..inference.doubts import Failure
 from ..inference.prober import Prober, Tried
 from ..inference.signature import Signature, choices_for, combinations, guessed
 from ..inference.subject import Subject
@@ -33,7 +34,7 @@ from ..source.names import Role
 from ..source.text import Declined
 from ..variants import cache, causal, cross, groups, rope
 from ..variants.parameters import Parameter, Site, Supplier
-from . import positions, scale, soundness
+from . import crashes, positions, scale, soundness
 from .runs import MOVES, Runs, way_back
 from .structure import Core, NoCore
 
@@ -108,6 +109,22 @@ class OnOwnWeights(Subject):
         return has_bias or super().has_positions
 
 
+class Crashing(Subject):
+    """A layer on its own weights that crashes by its own fault, before it shows a core."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.prober, failure.signature, search.Found(failure.tried, None))
+        assert failure.tried.crash
+        # Its cause may lie on any earlier line.
+        self.broken = self.fault_of(failure.tried.crash)._replace(stage="shape", excerpt=None)
+
+    def redefined(self, entry: Any, scope: dict[str, Any]) -> Subject:
+        """The crash may have come before any use of its tables or masks, so it is sought anew."""
+        if not (found := on_own_weights(super().redefined(entry, scope).target)):
+            raise NoCore
+        return found
+
+
 @dataclass
 class Examined:
     """A core, with what decides among the ways to call its layer."""
@@ -148,14 +165,14 @@ def cannot_be_wired(target: Target) -> bool:
         return True
 
 
-def on_own_weights(target: Target) -> OnOwnWeights | None:
+def on_own_weights(target: Target) -> OnOwnWeights | Crashing | None:
     """The layer with the way of calling that suits it best. None if no core was found in any."""
     try:
-        signature = choices_for(target)
-        best = _best(Prober(target).unjudged(), signature)
+        prober, signature = Prober(target).unjudged(), choices_for(target)
+        attempts, made = tee(islice(_attempts(prober, signature), MOST_ATTEMPTS))
+        if not (best := _best(prober, signature, attempts)):
+            return _crashing(prober, signature, made)
     except Declined:
-        return None
-    if not best:
         return None
     # A guess of the judge's may be what is wrong.
     unknown = guessed(signature)
@@ -163,9 +180,21 @@ def on_own_weights(target: Target) -> OnOwnWeights | None:
     return OnOwnWeights(signature, best) if all(best.rank) or is_sure else None
 
 
-def _best(prober: Prober, signature: Signature) -> Examined | None:
+def _crashing(prober: Prober, signature: Signature, attempts: Iterable[Tried]) -> Crashing | None:
+    crashed = []
+    for tried in attempts:
+        if not tried.crash:
+            return None
+        crashed.append(tried)
+    if not crashed or (len(crashed) == MOST_ATTEMPTS and _has_choices(signature)):
+        return None
+    failure = crashes.own_crash(prober, signature, crashed)
+    return Crashing(failure) if failure else None
+
+
+def _best(prober: Prober, signature: Signature, attempts: Iterable[Tried]) -> Examined | None:
     best: Examined | None = None
-    for convention in islice(_running(prober, signature), MOST_CORES):
+    for convention in islice(_running(prober, attempts), MOST_CORES):
         try:
             examined = Examined(Core(Runs(prober, convention, ORDINARY)))
             rank = examined.rank  # which may also find that there is no core
@@ -183,10 +212,10 @@ def _has_choices(signature: Signature) -> bool:
     return any(len(c.supplies) > 1 and not c.variant for c in signature.values())
 
 
-def _running(prober: Prober, signature: Signature) -> Iterator[Convention]:
+def _running(prober: Prober, attempts: Iterable[Tried]) -> Iterator[Convention]:
     """The conventions in which the tokens meet or, if they meet in none, one that runs."""
     apart, not_finite, outputs = list[Convention](), list[Convention](), set[bytes]()
-    for tried in islice(_attempts(prober, signature), MOST_ATTEMPTS):
+    for tried in attempts:
         if tried.output is None:
             continue
         if not np.isfinite(tried.output).all():

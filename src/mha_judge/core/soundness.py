@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterator
+from itertools import combinations
 
 import numpy as np
 
@@ -12,10 +14,21 @@ from ..attention.problem import Array
 from ..calling.properties import Found, fault
 from ..messages import Message
 from ..source import names
-from .runs import MOVES, Run, ancestors, dependence, dependence_of, is_product, sole, way_back
+from .runs import (
+    MOVES,
+    Run,
+    ancestors,
+    dependence,
+    dependence_of,
+    is_product,
+    sole,
+    source_of,
+    way_back,
+)
 from .structure import Core, NoCore, Weighting
 
 CLOSE = 1e-4  # of a sum of weights
+PICKS = ("split", "split_with_sizes", "unbind", "select", "slice", "index")
 IN_BLOCKS = "block|chunk|tile|window|local"
 
 
@@ -173,11 +186,14 @@ def tokens_are_mixed(core: Core) -> Found | None:
 
 
 def _mixer(core: Core) -> Operation | None:
-    """The first reshape from which each vector holds the results of several queries."""
+    """The first reshape from which each vector holds the results of several queries.
+
+    If the axes were moved before that, it is that move which went wrong.
+    """
     base = core.runs.record(keeps_all=True)
     nudged = [core.runs.record(changes=core.nudging(q), keeps_all=True) for q in range(core.T)]
     last = base.products[core.weightings[-1].place].operation
-    found = None
+    found = move = None
     for operation in base.operations[base.operations.index(last) + 1 :]:
         bits = dependence_of(operation.outputs[0], base, nudged) if operation.outputs else None
         if bits is None or not bits.any() or not bits.ndim:
@@ -186,7 +202,9 @@ def _mixer(core: Core) -> Operation | None:
             break
         is_mixed = (sole(np.bitwise_or.reduce(bits, axis=-1)) == -2).any()
         found = (found or operation) if is_mixed and _axes_that_vary(bits) > 1 else None
-    return found
+        if not found and operation.name in ("transpose", "permute") and operation.line != last.line:
+            move = operation
+    return found and (move or found)
 
 
 # ---- Its heads
@@ -233,22 +251,57 @@ def layer_is_left_out(core: Core) -> Found | None:
                 seen = Message("{layer} is never used, while {twin} is used twice", layer=layer)
                 if len(uses) > 2:
                     seen = Message("{layer} shares the weights of {twin}", layer=layer)
-                use = _use_for(core, names.layer(layer), uses)
-                is_plain = len(uses) == 2 and _is_called_there(core, use, twin)
+                use = _use_for(core, _part_named(layer), uses)
+                is_plain = len(uses) == 2 and use and _is_called_there(core, use, twin)
                 at = core.runs.excerpt(use) if is_plain else None
                 return fault(seen.filled(twin=twin.removesuffix(".weight")), "projection", at=at)
         if _is_a_forgotten_norm(core, name):
             return fault(Message("{layer} is never used", layer=name.partition(".")[0]), "scores")
         if names.layer(layer) in ("Q", "K", "V", "O") and len(run.weights[name]) == 2:
             return fault(Message("{layer} is never used", layer=layer), "projection")
+    return _result_is_left_out(core)
+
+
+def _result_is_left_out(core: Core) -> Found | None:
+    """One result of its layers serves as two of Q, K and V, while its twin is thrown away."""
+    run, sources = core.base, {part: _source(value) for part, value in _parts(core).items()}
+    needed = {operation for value in run.returned for operation in ancestors(value)}
+    used = {*run.returned, *(value for operation in needed for value in operation.inputs)}
+    makers = (op for op in run.operations if is_product(op) or op.name.startswith("split"))
+    unused = {v.shape for op in makers for v in op.outputs if v.is_data and v not in used}
+    for first, second in combinations("QKV", 2):
+        # K and V may rightly be one latent, so there the unused result must look like it.
+        has_a_twin = bool(unused) if first == "Q" else sources[first].shape in unused
+        if sources[first] is sources[second] and has_a_twin:
+            seen = Message("{first} and {second} come from one result, while another is never used")
+            return fault(seen.filled(first=first, second=second), "projection")
     return None
 
 
-def _use_for(core: Core, part: str | None, uses: list[Operation]) -> Operation:
-    """The use of a layer that gives Q or K, if that is the idle one's part. Or else the last."""
-    operands = dict(zip("QK", core.scores[0].operands(core.base)))
-    before = ancestors(operands[part]) if part in operands else set()
-    return next((use for use in uses if use in before), uses[-1])
+def _parts(core: Core) -> dict[str, Value]:
+    Q, K = core.scores[0].operands(core.base)
+    return {"Q": Q, "K": K, "V": core.weightings[0].operands(core.base)[1]}
+
+
+def _source(value: Value) -> Value:
+    """The result of a layer, or the piece of one, that this value was made from."""
+    piece = None
+    for operation in way_back(value, until=is_product):
+        piece = value if operation.name in PICKS else piece
+        value = source_of(operation) or value
+    return piece or value
+
+
+def _part_named(layer: str) -> str | None:
+    """K for `k_proj`, and for `key_up`."""
+    return next(filter(None, map(names.layer, (layer, *re.split("[._]", layer)))), None)
+
+
+def _use_for(core: Core, part: str | None, uses: list[Operation]) -> Operation | None:
+    """The use of a layer that gives the idle one's part, if its name tells that."""
+    if part not in (parts := _parts(core)):
+        return uses[-1] if part == "O" else None
+    return next((use for use in uses if use in ancestors(parts[part])), None)
 
 
 def _is_a_forgotten_norm(core: Core, weight: str) -> bool:

@@ -96,6 +96,11 @@ def refusal(failure: Failure) -> Declined | None:
     return None
 
 
+def may_be_misread(failure: Failure) -> bool:
+    """Whether it may need what the judge cannot give it, even where each guess is right."""
+    return any(find(failure) for find in (*ON_BUILDING, _takes_one_token))
+
+
 def _caused(error: Declined, cause: BaseException | None) -> Declined:
     error.__cause__ = cause
     return error
@@ -439,13 +444,16 @@ def _is_plainly_wrong(failure: Failure) -> bool:
     return any(failure.prober.attempt(convention, problem).right for problem in simpler)
 
 
-# The first that applies is the one to tell.
-DOUBTS: list[Callable[[Failure], Doubt | None]] = [
-    _unknown_constructor_argument,
+ON_BUILDING: list[Callable[[Failure], Doubt | None]] = [
     _unknown_setting,
     _outer_variables,
     _heads_that_cannot_be_set,
     _weights_that_are_set_later,
+]
+# The first that applies is the one to tell.
+DOUBTS = [
+    _unknown_constructor_argument,
+    *ON_BUILDING,
     _other_kind_of_array,
     _more_than_attention,
     _unknown_argument,

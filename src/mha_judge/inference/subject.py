@@ -9,7 +9,9 @@ from typing import Any
 
 from ..attention.problem import Feature, Problem
 from ..attention.recipes import ORDINARY
+from ..calling import properties
 from ..calling.convention import Convention, Origin, reset_method
+from ..crash import Crash
 from ..messages import Message
 from ..source.names import Role
 from ..variants import VARIANTS
@@ -114,6 +116,11 @@ class Subject:
 
     def cannot_test(self, name: str, reason: Message) -> None:
         self.not_tested[name] = reason
+
+    def fault_of(self, crash: Crash) -> properties.Found:
+        seen = Message("it crashes with {error}", error=crash.brief)
+        at = self.target.excerpt_at(crash.place)
+        return properties.fault(seen, "unknown", at=at, crashes=True)
 
     def declined(self, reason: Message) -> Exception:
         return declined(self.target, reason, Step.BUILD)

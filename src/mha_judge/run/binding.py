@@ -33,7 +33,7 @@ def bound(defined: Defined, task: Task, is_live: bool, trying: Callable[[], obje
     subject = _subject(target)
     examine(subject)
     checks, form = dict(CHECKS), form_of(subject)
-    if isinstance(subject, OnOwnWeights):
+    if form.is_on_own_weights:
         more = [*checks.values(), *feature_checks(subject)] if subject.works else []
         checks = {check.property.name: check for check in (checks["core"], *more)}
     elif not subject.works:
@@ -70,7 +70,8 @@ def _subject(target: Target) -> Subject:
         return own
     if does_more_than_attention(subject):
         # A mean or a sigmoid in place of the softmax is only a slip, which the reference can mend.
-        if (own := by_core()) and not (own.broken and own.broken.stage == "softmax"):
+        own = by_core()
+        if isinstance(own, OnOwnWeights) and not (own.broken and own.broken.stage == "softmax"):
             return own
         if subject.works and not own:
             raise declined(target, Message("it seems to put a cap on its scores"), Step.NONE)

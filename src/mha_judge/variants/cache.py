@@ -342,13 +342,14 @@ def _passes_a_cache(
     if uncached.output is None:
         return False
     first_result = uncached.result[0]
+    output = next(iter(first_result.values() if isinstance(first_result, dict) else first_result))
     taken = [supplier.carried(first_result, None, None) for supplier in suppliers]
     if len(taken) == 1:
         is_pair = isinstance(taken[0], (tuple, list, dict)) and len(taken[0]) == 2
         prompt, shape = uncached.problem.calls()[0].span.stop, list(getattr(taken[0], "shape", ()))
-        is_latent = prompt in shape[:-1] and shape[-1] != prompt and taken[0] is not first_result[0]
+        is_latent = prompt in shape[:-1] and shape[-1] != prompt and taken[0] is not output
         return is_pair or is_latent or type(taken[0]) in kinds
-    return all(hasattr(array, "shape") and array is not first_result[0] for array in taken)
+    return all(hasattr(array, "shape") and array is not output for array in taken)
 
 
 def _is_understood(callee: Callee, cache: Supplier, attempt: Attempt) -> bool:

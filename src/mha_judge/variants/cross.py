@@ -98,7 +98,9 @@ def _is_switched_off(callee: Callee) -> bool:
 
 def may_take_other_lengths(callee: Callee) -> bool:
     """Whether nothing ties the number of its keys to that of its queries."""
-    return not (callee.traits.is_told_length or callee.task.always or callee.probe.features)
+    built_in = {*callee.probe.features} - {*callee.always}
+    is_tied = built_in or callee.task.always or callee.has_positions
+    return not (callee.traits.is_told_length or is_tied)
 
 
 def _means_to_take_them(callee: Callee) -> bool:

@@ -18,6 +18,7 @@ from ...calling.properties import Found, Property
 from ...cases.reading import load_cases
 from ...messages import Message
 from ...overlay import sealed
+from ...recording.code import variable
 from ...run.outcome import Verdict
 from ...run.supervisor import Runner
 from ...run.verdicts import judge, overall, run_checks
@@ -26,9 +27,9 @@ from ..experiments import are_alike
 from ..finding import Basis, Finding, Mend, finding_of
 from ..tracing.fingerprints import Fingerprints
 from ..tracing.flow import Flow
-from ..tracing.locate import excerpt_of
+from ..tracing.locate import Locator, excerpt_of
 from ..tracing.narration import line_numbers
-from ..tracing.rerun import Rerunner
+from ..tracing.rerun import Rerunner, Run
 from ..tracing.rotation import mistake_in_rotation
 from ..tracing.trace import Trace
 from .candidates import Candidates
@@ -55,10 +56,22 @@ def located(runner: Runner, check: Property, found: Found, seconds: float) -> Fi
     is_mended = _is_accepted(runner) and tested <= runner.form.coverage.keys()
     runner.switch(original)
     if not is_mended:
-        return None
+        return runner.examine(seconds, crash_alone) if _always_crashes(check, found) else None
     [fix] = fixes_for([finding.mend], None, source)
     proof = Message("With one small change, it passes every check") if fix else ""
     return replace(finding, fix=fix, proof=proof, is_whole=True)
+
+
+def _always_crashes(check: Property, found: Found) -> bool:
+    return found.crashes and check.name == "core"
+
+
+def crash_alone(loaded: Loaded) -> Finding:
+    """The worker's side: where it crashes and with which shapes, though not whose fault that is."""
+    rerunner, form = Rerunner(loaded), loaded.binding.form
+    table = Fingerprints(problem := form.fit(ORDINARY), knows_only_tokens=True)
+    trace = Trace(*rerunner.record(rerunner.source.text, problem), table)
+    return Locator(trace, rerunner.source, form).at(["shape"], None)
 
 
 def _is_accepted(runner: Runner) -> bool:
@@ -78,6 +91,8 @@ def search(loaded: Loaded, check: Property, found: Found) -> Finding | None:
         finder = _Finder(loaded, check, found)
         edits = finder.best_two()
     code, source = finder.trace.code, finder.rerunner.source
+    if not edits and _always_crashes(check, found):
+        return crash_alone(loaded)
     if not edits:
         mistaken = check.feature == RotaryPositions.name and mistake_in_rotation(finder.trace)
         if not mistaken:
@@ -107,6 +122,9 @@ class _Finder:
         passing = [plain] if check.features else []
         table = Fingerprints(problem, knows_only_tokens=True)
         self.trace = Trace(*self.rerunner.record(text, problem), table, passing)
+        self._always_crashes = _always_crashes(check, found)
+        nodes = (*self.trace.recorder.samples, *(step.node for step in self.trace.recorder.unended))
+        self._lines_run = {*map(self.trace.code.line_of, nodes), self.trace.run.crash_line}
         self._preview, self._runs_left = Preview(loaded, self.trace, passing), float(MOST_RUNS)
 
     def best_two(self) -> list[Edit]:
@@ -127,7 +145,10 @@ class _Finder:
             return False
         self._runs_left -= 1
         text = edit.applied(trace.code)
-        outcome = rerunner.run(text, trace.problem).outcome
+        run = rerunner.run(text, trace.problem)
+        if self._always_crashes:
+            return self._ends_the_crash(edit, text, run)
+        outcome = run.outcome
         if outcome.output is None or outcome.broke_down or are_alike(outcome, trace.run.outcome):
             return False
         if not self._keeps_what_is_right(edit, text):
@@ -137,9 +158,17 @@ class _Finder:
             return False
         return self.check.feature != RotaryPositions.name or self._keeps_its_tables(text)
 
+    def _ends_the_crash(self, edit: Edit, text: str, run: Run) -> bool:
+        """No call is right, so there is none to keep. A later crash may be the judge's doing."""
+        has_stopped = run.crash and (run.crash_line is None or run.crash_line in self._lines_run)
+        if has_stopped or edit.leaves_unused or not (run.crash or run.outcome.output is not None):
+            return False
+        self._runs_left -= 2 * CORE_PRICE
+        return self._holds(text)
+
     def _keeps_what_is_right(self, edit: Edit, text: str) -> bool:
         if self._is_in_a_layer:
-            return self.trace.code.is_in_constructor(edit.node)
+            return bool(self.trace.code.is_in_constructor(edit.node) or variable(edit.node))
         self._runs_left -= 1
         after = self.rerunner.run(text, self._kept).outcome
         return after.output is not None and are_alike(after, self._kept_run.outcome)

@@ -1,0 +1,154 @@
+"""A layer on its own weights that crashes in every call: is that its fault, or the judge's?
+
+It is the layer's if PyTorch refused an operation on tensors that the layer had made itself, and
+does so on the same line at any size. The judge's table or mask may simply be of another kind.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from ..arrays import TORCH
+from ..arrays.adapting import intercepting
+from ..arrays.operations import tensors_in
+from ..arrays.slots import slots
+from ..attention.problem import Problem
+from ..attention.recipes import ORDINARY, random_problem
+from ..calling.call import Ready
+from ..calling.convention import Convention
+from ..calling.form import ROOMY, Roomy
+from ..calling.supplies import NUMBERS
+from ..inference import candidates
+from ..inference.doubts import Failure, may_be_misread
+from ..inference.likeliest import Progress
+from ..inference.prober import Prober, Tried
+from ..inference.signature import Signature, guessed
+from ..source.names import INPUTS, Role
+from ..variants import batch
+from ..variants.parameters import Fixed, Site
+
+USUAL_HEAD_WIDTHS, HEADS = (64, 128), 4  # sizes that it fixes itself will suit one of these
+USUAL_LENGTH, LONGEST = 128, 256  # the usual blocks divide the first
+OTHER_GUESS = Fixed(34)  # none of the judge's sizes
+
+
+def own_crash(prober: Prober, signature: Signature, crashed: list[Tried]) -> Failure | None:
+    """The attempt that its author most likely meant, if the layer is to blame."""
+    layouts = dict.fromkeys(tried.convention.layout for tried in crashed)
+    alike = ([tried for tried in crashed if tried.convention.layout == name] for name in layouts)
+    each = [max(attempts, key=Progress.of) for attempts in alike]
+    # A batch of one may get further by chance, with its axes the wrong way round.
+    in_batch = ORDINARY.adding(batch.FIRST)
+    meant = max(each, key=lambda tried: Progress.of(prober.attempt(tried.convention, in_batch)))
+    failure, furthest = Failure(prober, meant, signature), max(each, key=Progress.of)
+    may_be_ours = furthest is not meant and not _is_its_own(failure._replace(tried=furthest))
+    return failure if not may_be_ours and _is_its_own(failure) else None
+
+
+def _is_its_own(failure: Failure) -> bool:
+    tried = failure.tried
+    if not (tried.crash and tried.crash.place) or tried.refused:
+        return False
+    if TORCH.lacks_device(tried.crash.error) or may_be_misread(failure):
+        return False
+    if _rests_on_a_guess(failure) or not _fails_on_its_own_tensors(failure):
+        return False
+    others = (failure.prober.attempt(*call) for call in _other_calls(failure))
+    return not any(_gets_past(other, tried) for other in others)
+
+
+def _rests_on_a_guess(failure: Failure) -> bool:
+    """Whether the error changes with a parameter whose name told the judge nothing."""
+    for parameter in guessed(failure.signature):
+        other = failure.prober.attempt(failure.convention.supplying({parameter: OTHER_GUESS}))
+        if _gets_past(other, failure.tried) or other.error_text != failure.tried.error_text:
+            return True
+    return False
+
+
+def _gets_past(other: Tried, tried: Tried) -> bool:
+    """Whether it may have: also if it stopped on another line."""
+    return not (other.crash and tried.crash and other.crash.place == tried.crash.place)
+
+
+class _Origins:
+    """It tells the tensors that come from the judge's tables and masks, and not from the tokens."""
+
+    def __init__(self) -> None:
+        self.from_tokens: dict[int, Any] = {}  # each by its id, which it keeps from reuse
+        self.from_judge: dict[int, Any] = {}
+        self.last_operands: list[Any] = []
+        self.last_has_failed = False
+        self.has_projected = False  # a weight has taken the tokens, so their width is in its place
+
+    def operate(self, function: Any, args: Any, keywords: Any) -> Any:
+        self.last_operands, self.last_has_failed = tensors_in([*args, *keywords.values()]), True
+        result = function(*args, **keywords)
+        self.last_has_failed = False
+        # In `cos.to(x)`, the tokens lend only their type.
+        is_converted = getattr(function, "__name__", "") in ("to", "type_as")
+        sources = self.last_operands[: 1 if is_converted else None]
+        has_tokens = any(id(tensor) in self.from_tokens for tensor in sources)
+        self.has_projected |= has_tokens and any(map(TORCH.is_parameter, sources))
+        for origin in (self.from_tokens, self.from_judge):
+            if any(id(tensor) in origin for tensor in sources):
+                origin.update({id(tensor): tensor for tensor in tensors_in([result])})
+                break
+        return result
+
+
+def _fails_on_its_own_tensors(failure: Failure) -> bool:
+    origins, supplies = _Origins(), failure.convention.supplies
+
+    def drive(ready: Ready) -> Any:
+        for parameter, value in ready.arguments.items():
+            origin = origins.from_tokens if supplies[parameter] in INPUTS else origins.from_judge
+            origin.update({id(slot.value): slot.value for slot in slots([value])})
+        with intercepting(origins.operate):
+            return ready.run()
+
+    crash = failure.prober.attempt(failure.convention, driver=drive).crash
+    # Other errors are Python's own, and may be about any argument or setting.
+    kinds = (RuntimeError, IndexError) if origins.last_has_failed else (RuntimeError,)
+    operands = origins.last_operands
+    if not (crash and isinstance(crash.error, kinds)) or TORCH.differ_in_precision(operands):
+        return False
+    return origins.has_projected and origins.from_judge.keys().isdisjoint(map(id, operands))
+
+
+def _other_calls(failure: Failure) -> Iterator[tuple[Convention, Problem]]:
+    """At the widths and the lengths that its author may have had in mind."""
+    convention = failure.convention
+    sizes = [convention]
+    if not convention.origin.is_built:
+        others = [feature for feature in convention.form.always if not isinstance(feature, Roomy)]
+        for d_k in dict.fromkeys([*_authors_head_width(convention), *USUAL_HEAD_WIDTHS]):
+            roomy = replace(ROOMY, own=(HEADS * d_k, HEADS))
+            sizes.append(convention.with_form(always=(roomy, *others)))
+            yield sizes[-1], ORDINARY
+    # As many tokens as it has heads would hide a slip, so only what no size changes counts.
+    fixed = set.intersection(*(_counts(failure.prober.built(sized)) for sized in sizes[:2]))
+    fixed -= {*NUMBERS.values()}  # the judge's own
+    for T in sorted({USUAL_LENGTH, *fixed, *(count**2 for count in fixed)}):
+        if ORDINARY.T < T <= LONGEST:
+            yield convention, random_problem(T, 6, 2)
+
+
+def _counts(layer: Any) -> set[int]:
+    sides = (side for slot in slots(layer) for side in slot.shape)
+    return {*candidates.counts(layer, None), *sides}
+
+
+def _authors_head_width(convention: Convention) -> list[int]:
+    """By the defaults of its constructor, if it has them."""
+    supplies = convention.supplies.items()
+    own = {
+        role: p.default
+        for p, role in supplies
+        if p.site is Site.CONSTRUCTOR and p.is_count and isinstance(role, Role)
+    }
+    if Role.WIDTH in own and Role.HEADS in own:
+        own.setdefault(Role.HEAD_WIDTH, own[Role.WIDTH] // own[Role.HEADS])
+    return [own[Role.HEAD_WIDTH]] if 0 < own.get(Role.HEAD_WIDTH, 0) <= LONGEST else []
