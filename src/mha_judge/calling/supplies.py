@@ -22,6 +22,7 @@ FLAGS = {
     f"{names.BIAS_FLAG}|batchfirst|scaled": True,
     "verbose|debug|flash|useflash.*|(?:return|need|output)(?:att|weight).*": False,
 }
+SCALES = "(?:use|do)?scal(?:ed?|ing)(?:att.*|scores?)?"  # turned off, it is no attention
 PART_OF_A_HEAD = (
     "(?:qk|q|k|v|nope|rope|rotary|head)+(?:dim|size)|d(?:im)?(?:qk|v|nope|rope|head|h|r)+"
 )
@@ -83,6 +84,8 @@ def _constant_for(parameter: Parameter) -> Fixed | None:
     for pattern, number in NUMBERS.items():
         if parameter.required and parameter.site is not Site.CALL and parameter.is_named(pattern):
             return Fixed(number)
+    if parameter.default is False and parameter.is_named(SCALES):
+        return Fixed(True)
     for pattern, value in FLAGS.items():
         if parameter.is_named(pattern):
             return Fixed(value) if parameter.required else DEFAULT

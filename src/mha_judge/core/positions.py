@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import compress
+
 import numpy as np
 
 from ..attention.problem import Array
@@ -47,7 +49,8 @@ def broken_rotation(core: Core) -> Found | None:
         if (gap := _largest(V - V[:, :1])) > CLOSE * _largest(V):
             seen = Message("with all tokens equal, their values differ by {gap:.3g}", gap=gap)
             return fault(seen, "scores", Message("turn Q and K, and leave V as it is."))
-    if any(_turns_only_queries(scores, run) for scores in core.scores):  # no weight would show it
+    turned = [_turned(scores, run) for scores in core.scores]
+    if "Q" in turned:  # no weight would show it
         seen = Message("with all tokens equal, their queries differ, but their keys do not")
         return fault(seen, "scores", TURN_ALIKE)
     scores = _relative_scores(core.weights(run))
@@ -62,16 +65,19 @@ def broken_rotation(core: Core) -> Found | None:
         numbers = {"first": scores[head, i, j], "second": scores[head, i + 1, j + 1]}
         return fault(seen.filled(i=int(i), j=int(j), **numbers), "scores", TURN_ALIKE)
     turns = _largest(scores - _relative_scores(core.weights(core.level))) > 10 * CLOSE
-    return held(Message("a score depends on positions only by their distance")) if turns else None
+    if not (turns and any(turned)):
+        return None
+    return held(Message("a score depends on positions only by their distance"))
 
 
-def _turns_only_queries(scores: Scores, run: Run) -> bool:
+def _turned(scores: Scores, run: Run) -> str:
+    """Which of Q and K differ between two equal tokens."""
     product, turns = run.products[scores.place], []
     rows, columns = np.asarray(product.left.numbers), np.asarray(product.right.numbers)
     for vectors, tokens in (rows, scores.left), (columns.swapaxes(1, 2), scores.right):
         first, second = vectors[tokens == 0], vectors[tokens == 1]
         turns.append(_largest(first - second) > 10 * CLOSE * _largest(first))
-    return turns == [scores.queries_are_left, not scores.queries_are_left]
+    return "".join(compress("QK", turns if scores.queries_are_left else turns[::-1]))
 
 
 # ---- A bias
@@ -111,13 +117,22 @@ def broken_bias(core: Core, takes_a_mask: bool) -> Found | None:
     if any(value.is_learned for op in core.between for value in op.inputs):
         return held(Message("it is learned"))
     declared = core.runs.prober.target.declared
-    if declared.mentions(NAMES_A_BIAS) and not declared.mentions(ALIBI):
+    if _has_a_term_from_tokens(core) or (
+        declared.mentions(NAMES_A_BIAS) and not declared.mentions(ALIBI)
+    ):
         return unknown(Message("the judge does not know its formula"))
     worst = int(np.nan_to_num(bias).max(axis=(1, 2)).argmax())
     seen = Message("in head {head}, the last query's scores get the bias {row}", head=worst)
     cause = Message("a bias by position must fall in a line with the distance to the key.")
     at = core.runs.excerpt(adding[0] if len({op.line for op in adding}) == 1 else None)
     return fault(seen.filled(row=(bias[worst, -1].round(3) + 0.0).tolist()), "scores", cause, at)
+
+
+def _has_a_term_from_tokens(core: Core) -> bool:
+    """Whether more than the scores comes from the tokens, as a query times a distance's vector."""
+    own = {*core.between, *(core.base.products[scores.place].operation for scores in core.scores)}
+    given = (value for operation in core.between for value in operation.inputs)
+    return any(value.is_data and value.maker not in own for value in given)
 
 
 def favours_the_future(core: Core) -> bool:

@@ -181,12 +181,14 @@ def on_own_weights(target: Target) -> OnOwnWeights | Crashing | None:
 
 
 def _crashing(prober: Prober, signature: Signature, attempts: Iterable[Tried]) -> Crashing | None:
-    crashed = []
-    for tried in attempts:
-        if not tried.crash:
-            return None
-        crashed.append(tried)
-    if not crashed or (len(crashed) == MOST_ATTEMPTS and _has_choices(signature)):
+    crashed, is_cut_short = [], False
+    for count, tried in enumerate(attempts, 1):
+        is_cut_short = count == MOST_ATTEMPTS
+        if tried.crash:
+            crashed.append(tried)
+        elif tried.convention.layout != SEQUENCE_FIRST or _tokens_meet(prober, tried):
+            return None  # otherwise it only took the tokens for a batch
+    if not crashed or (is_cut_short and _has_choices(signature)):
         return None
     failure = crashes.own_crash(prober, signature, crashed)
     return Crashing(failure) if failure else None
@@ -224,8 +226,7 @@ def _running(prober: Prober, attempts: Iterable[Tried]) -> Iterator[Convention]:
         if (numbers := tried.output.round(4).tobytes()) in outputs:
             continue
         outputs.add(numbers)
-        changed = prober.attempt(tried.convention, tried.problem.negating(2))
-        if tried.differs_from(changed, np.arange(tried.problem.T) != 2):
+        if _tokens_meet(prober, tried):
             yield tried.convention
         else:
             apart.append(tried.convention)
@@ -237,7 +238,12 @@ def _running(prober: Prober, attempts: Iterable[Tried]) -> Iterator[Convention]:
     if not_finite:  # the tokens may well have met there
         yield not_finite[0]
     elif not may_take_one_token:
-        yield from apart[:1]
+        yield from [way for way in apart if way.layout != SEQUENCE_FIRST][:1]
+
+
+def _tokens_meet(prober: Prober, tried: Tried) -> bool:
+    changed = prober.attempt(tried.convention, tried.problem.negating(2))
+    return tried.differs_from(changed, np.arange(tried.problem.T) != 2)
 
 
 def _attempts(prober: Prober, signature: Signature) -> Iterator[Tried]:

@@ -124,6 +124,20 @@ def _unknown_setting(failure: Failure) -> Doubt | None:
     return Doubt(reason.filled(name=str(crash.error)), Step.BUILD)
 
 
+def _refuses_a_default(failure: Failure) -> Doubt | None:
+    """Its constructor wants a choice to be made, as between self- and cross-attention."""
+    crash, convention = failure.tried.crash, failure.convention
+    if not (crash and crash.is_in_constructor and crash.is_refusal):
+        return None
+    for parameter, supply in convention.supplies.items():
+        if isinstance(supply, Fixed) and parameter.site is not Site.CALL:
+            chosen = Fixed(not parameter.default if parameter.is_flag else USUAL.d_k)
+            other = failure.prober.attempt(convention.supplying({parameter: chosen}))
+            if Progress.of(other) > Progress.of(failure.tried):
+                return Doubt(UNKNOWN_ARGUMENTS.filled(names=parameter.name), Step.BUILD)
+    return None
+
+
 def _outer_variables(failure: Failure) -> Doubt | None:
     if not (unset := list(_unset_variables(failure.target, failure.convention))):
         return None
@@ -446,6 +460,7 @@ def _is_plainly_wrong(failure: Failure) -> bool:
 
 ON_BUILDING: list[Callable[[Failure], Doubt | None]] = [
     _unknown_setting,
+    _refuses_a_default,
     _outer_variables,
     _heads_that_cannot_be_set,
     _weights_that_are_set_later,

@@ -39,6 +39,7 @@ def choices_for(target: Target) -> Signature:
     for parameter, choices in found.items():
         if parameter.required and not choices.supplies and is_read_as_settings(parameter, target):
             found[parameter] = Choices([Role.CONFIG])
+    _drop_lone_biases(found)
     _find_tokens(found, has_instance=target.origin is not Origin.FUNCTION)
     if isinstance(target.entry, partial):
         _keep_bound(found, list(target.entry.keywords))
@@ -79,6 +80,13 @@ def combinations(signature: Signature) -> Iterator[Supplies]:
     for supplies in product(*groups.values()):
         chosen = dict(zip(groups, supplies))
         yield {parameter: chosen[group(parameter)] for parameter in signature}
+
+
+def _drop_lone_biases(found: Signature) -> None:
+    """With no matrix to go with it, an `attn_bias` is one on the scores."""
+    weights = {p: c.first for p, c in found.items() if isinstance(c.first, Weight)}
+    if all(weight.is_bias for weight in weights.values()):
+        found.update({p: Choices() for p in weights if p.site is Site.CALL})
 
 
 def _find_tokens(found: Signature, has_instance: bool) -> None:

@@ -16,7 +16,7 @@ from ..source.names import Role
 from ..variants.parameters import Fixed, Parameter, Site, Supplier
 from .target import Target
 
-POSITION_BIAS = ".*alibi.*|.*(?:pos|position|rel|relative)bias"
+POSITION_BIAS = ".*alibi.*|.*(?:pos|position|rel|relative|attn|attention)bias"
 
 
 class EmptyList(Supplier):

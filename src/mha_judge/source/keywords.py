@@ -14,7 +14,10 @@ def keys_read(function: ast.FunctionDef, keywords: str) -> dict[str, Any]:
     for node in ast.walk(function):
         with suppress(ValueError):  # the key or its default is no literal
             if isinstance(node, ast.Subscript) and ast.unparse(node.value) == keywords:
-                found.setdefault(ast.literal_eval(node.slice), inspect.Parameter.empty)
+                is_read = isinstance(node.ctx, ast.Load)  # or else it sets the key itself
+                found.setdefault(
+                    ast.literal_eval(node.slice), inspect.Parameter.empty if is_read else None
+                )
             elif isinstance(node, ast.Call) and _is_a_lookup(node, keywords):
                 key, *default = map(ast.literal_eval, node.args)
                 found[key] = default[0] if default else None

@@ -71,7 +71,8 @@ class CrossAttention(Variant):
         )
 
     def allows(self, callee: Callee, problem: Problem) -> bool:
-        hides_other_keys = not problem.is_self_attention and problem.visible() is not None
+        hides = any(feature.visible(problem) is not None for feature in problem.features)
+        hides_other_keys = hides and not problem.is_self_attention
         can_be_judged = not (hides_other_keys and callee.traits.has_unset_weights)
         return can_be_judged and super().allows(callee, problem)
 
