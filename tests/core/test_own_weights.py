@@ -271,3 +271,64 @@ def test_queries_from_the_keys_layer_name_their_own_line():
     source = text(CROSS, *EXTRAS["a norm on Q and K"], *changes)
     [line] = Judged(source).lines
     assert "q = self.wk" in source.split("\n")[line - 1]
+
+
+@pytest.mark.parametrize("parts", ["Q, Q, V", "Q, K, K"])
+def test_a_layers_result_that_is_thrown_away_is_a_fault(parts):
+    source = text(CROSS, *EXTRAS["a gate"], f"S = Q => Q, K, V = {parts}; S = Q")
+    judged = Judged(source, checks=["core"])
+    assert judged.verdict == "WA" and "another is never used" in judged.message
+
+
+def test_a_wrong_move_of_the_axes_is_blamed_and_not_the_reshape_after_it():
+    merge = "H = (P @ V).transpose(1, 2) => H = (P @ V).transpose(1, 3)\n        H = H"
+    source = text(LATENT, merge)
+    assert Judged(source, checks=["core"]).lines == [line_of(source, "H = (P")]
+
+
+def test_an_idle_layers_name_tells_which_use_of_its_twin_is_wrong():
+    source = text(LATENT, "heads(self.up_k( => heads(self.up_v(")
+    assert Judged(source, checks=["core"]).lines == [line_of(source, "K = self")]
+
+
+def test_separate_inputs_must_take_more_keys():
+    same_length = "        S = Q =>         K = K.reshape(Q.shape)\n        S = Q"
+    assert "form/more_keys" in Judged(text(CROSS, *EXTRAS["a gate"], same_length)).failed
+
+
+def test_sequences_that_mix_are_not_called_state():
+    mixing = "(P @ V).transpose(1, 2) => (P @ V).transpose(0, 2)"
+    failed = Judged(text(CROSS, *EXTRAS["a gate"], mixing)).failed
+    assert "form/batch_last" in failed and "form/second_call" not in failed
+
+
+def test_fixed_vectors_for_the_distances_are_no_bias_and_no_rotation():
+    vectors = f"sinusoids = ({DISTANCE}[:, :, None] * torch.arange(self.d_k)).sin()"
+    term = before_the_mask(f'{vectors}; S = S + torch.einsum("bhik,ijk->bhij", Q, sinusoids)')
+    judged = Judged(text(CROSS, *EXTRAS["a gate"], term))
+    assert judged.verdict == "AC" and "rope" not in judged.tested, judged.message
+
+
+def test_weights_that_also_weigh_distances_leave_the_mask_untested():
+    changes = (
+        owning("far = nn.Embedding(64, self.d_k)"),
+        f'(P @ V) => (P @ V + torch.einsum("bhij,ijk->bhik", P, self.far({DISTANCE})))',
+    )
+    judged = Judged(text(CROSS, *changes))
+    assert judged.verdict == "AC" and "mask" in judged.untested, judged.message
+
+
+@pytest.mark.parametrize("default", ["=None", ""])
+def test_a_bias_with_no_matrix_is_one_on_the_scores(default):
+    adding = before_the_mask("S = S if attn_bias is None else S + attn_bias")
+    source = text(CROSS, *EXTRAS["a gate"], f"mask=None => attn_bias{default}, mask=None", adding)
+    judged = Judged(source)
+    assert judged.verdict == "AC" and "attn_bias" in judged.untested, judged.message
+
+
+def test_a_cache_may_come_back_in_a_dict():
+    source = text(
+        LATENT,
+        'self.out(H), (latent, place) => {"output": self.out(H), "cache": [latent, place, None]}',
+    )
+    assert Judged(source).verdict == "AC"

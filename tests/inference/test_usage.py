@@ -136,3 +136,29 @@ def test_settings_may_have_any_name():
     changes = "heads, d_model, dropout => spec, dropout", sized_by("spec.n_heads, spec.dim")
     assert Judged(text(CROSS, *changes)).verdict == "AC"
     assert Judged(text(CROSS, *changes, UNSCALED)).verdict == "WA"
+
+
+def test_a_switch_for_the_scale_is_turned_on():
+    changes = (
+        "dropout=0.1 => dropout=0.1, scale=False",
+        "self.drop = => self.scale = scale; self.drop =",
+        "/ math.sqrt(self.d_k) => / (math.sqrt(self.d_k) if self.scale else 1)",
+    )
+    assert Judged(text(CROSS, *changes)).verdict == "AC"
+
+
+@pytest.mark.parametrize(("test", "verdict"), [("own != other", "CE"), ("d_model % heads", "RE")])
+def test_a_constructor_may_insist_on_a_choice(test, verdict):
+    asserting = f"dropout=0.1): => dropout=0.1, own=False, other=False):\n        assert {test}"
+    assert Judged(text(CROSS, asserting)).verdict == verdict
+
+
+def test_separate_inputs_may_come_with_a_cache_and_a_mask():
+    joined = "K, V = torch.cat([past[0], K], 2), torch.cat([past[1], V], 2)"
+    changes = (
+        "mask=None => past=None, mask=None",
+        f"        S = Q =>         if past is not None: {joined}\n        S = Q",
+        "(query.shape)) => (query.shape)), (K, V)",
+    )
+    judged = Judged(text(CROSS, *changes))
+    assert judged.verdict == "AC" and {"cross", "cache", "mask"} <= judged.tested

@@ -249,7 +249,7 @@ def diagonal_mask(S: Array, _: Problem) -> Array:
 
 weights = Section(MISTAKES, "softmax")
 ROW_MAX = Message("subtract each row's own maximum before exp: S - S.max(axis=-1, keepdims=True)")
-ROW_SUM = Message("divide each row of exp by its own sum: axis=-1, keepdims=True")
+ROW_SUM = Message("divide exp by its sum over the keys, which is usually axis=-1, keepdims=True")
 EACH_ROW = Message("apply a softmax to each row")
 EVERY_KEY = Message("weigh every key by the softmax")
 BY_POSITION = Message("keep tokens in a list, by position")

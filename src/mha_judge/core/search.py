@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice, product, tee
-from typing import Any
+from typing import Any, Union
 
 import numpy as np
 
@@ -35,31 +35,16 @@ from ..source.text import Declined
 from ..variants import cache, causal, cross, groups, rope
 from ..variants.parameters import Parameter, Site, Supplier
 from . import crashes, positions, scale, soundness
-from .runs import MOVES, Runs, way_back
+from .runs import MOVES, Runs, ancestors, way_back
 from .structure import Core, NoCore
 
 MOST_ATTEMPTS, MOST_CORES = 400, 12  # an attempt takes some 5 ms, and a core 30 attempts
 OTHER_SIZES = [(192, 8), (512, 8)]  # its own defaults may want powers of 2
 LONGEST = 8  # tokens for which the judge hides keys itself: it needs two runs for each
+NORMS = {"rsqrt", "native_layer_norm", "fused_rms_norm", "native_group_norm", "native_batch_norm"}
 # Plain attention needs none of these on its tokens.
-EXTRA_WORK = frozenset(
-    [
-        "tanh",
-        "sigmoid",
-        "relu",
-        "gelu",
-        "silu",
-        "rsqrt",
-        "native_layer_norm",
-        "fused_rms_norm",
-        "native_group_norm",
-        "native_batch_norm",
-        "linalg_vector_norm",
-        "var",
-        "std",
-        "mean",
-    ]
-)
+EXTRA_WORK = {"tanh", "sigmoid", "relu", "gelu", "silu", "linalg_vector_norm", "var", "std", "mean"}
+EXTRA_WORK |= NORMS
 
 
 def does_more_than_attention(subject: Subject) -> bool:
@@ -125,6 +110,9 @@ class Crashing(Subject):
         return found
 
 
+Own = Union[OnOwnWeights, Crashing]
+
+
 @dataclass
 class Examined:
     """A core, with what decides among the ways to call its layer."""
@@ -157,6 +145,14 @@ class Examined:
         return True, turns or not has_tables, is_scaled
 
 
+def has_a_norm(subject: Own) -> bool:
+    """Whether one leads to its result, so that no reference can serve. A crash may hide it."""
+    if isinstance(subject, Crashing):
+        return True
+    steps = (op for value in subject.core.base.returned[:1] for op in ancestors(value))
+    return any(op.name in NORMS and any(value.is_data for value in op.inputs) for op in steps)
+
+
 def cannot_be_wired(target: Target) -> bool:
     """Whether the reference is of no use, so that a search for it would only cost time."""
     try:
@@ -165,7 +161,7 @@ def cannot_be_wired(target: Target) -> bool:
         return True
 
 
-def on_own_weights(target: Target) -> OnOwnWeights | Crashing | None:
+def on_own_weights(target: Target) -> Own | None:
     """The layer with the way of calling that suits it best. None if no core was found in any."""
     try:
         prober, signature = Prober(target).unjudged(), choices_for(target)
@@ -358,7 +354,8 @@ class Reference:
         own = np.tri(plain.T, plain.key_count) if is_causal else np.ones((plain.T, plain.key_count))
         if visible is None or (visible >= own).all():
             return self._runs.prober.attempt(self._runs.convention, plain).output
-        core = self._core_for(plain.T) if plain.is_self_attention else None
+        can_hide = plain.is_self_attention and not self._first.weighs_more
+        core = self._core_for(plain.T) if can_hide else None
         return self._runs.record(plain, core.hiding(visible)).output if core else None
 
     def _core_for(self, T: int) -> Core | None:

@@ -202,7 +202,8 @@ def _mixer(core: Core) -> Operation | None:
             break
         is_mixed = (sole(np.bitwise_or.reduce(bits, axis=-1)) == -2).any()
         found = (found or operation) if is_mixed and _axes_that_vary(bits) > 1 else None
-        if not found and operation.name in ("transpose", "permute") and operation.line != last.line:
+        is_an_einsums = operation.name == "permute" and operation.line == last.line
+        if not (found or is_an_einsums) and operation.name in ("transpose", "permute"):
             move = operation
     return found and (move or found)
 

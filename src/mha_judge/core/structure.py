@@ -212,6 +212,15 @@ class Core:
         """(queries, keys), True where some head gives a weight."""
         return np.asarray((self.weights(self.level) > SEEN).any(axis=0))
 
+    @cached_property
+    def weighs_more(self) -> bool:
+        """Whether its weights also go into another product, as with vectors for the distances."""
+        own = {self.base.products[weighting.place].operation for weighting in self.weightings}
+        softmaxes = {operation for operation in self.between if operation.name in SOFTMAX}
+        others = (p.operation for p in self.base.products if p.operation not in own)
+        before = (ancestors(operation.outputs[0]) for operation in others)
+        return any(softmaxes & earlier and not own & earlier for earlier in before)
+
     def hiding(self, visible: Array) -> Mapping[int, Change]:
         """Changes that give the weights as they would be if these keys alone were seen."""
         return {w.place: w.changing(_hiding(w, visible)) for w in self.weightings}

@@ -18,6 +18,7 @@ from ..messages import Message, Text
 from ..overlay import sealed
 from ..recording.code import variable
 from ..run.outcome import Outcome
+from ..source.text import Source
 from .experiments import are_alike
 from .finding import Basis, Finding, Mend
 from .problems import ToTrace
@@ -32,7 +33,8 @@ from .tracing.trace import Trace
 
 
 class Inquiry(NamedTuple):
-    text: str  # the source, with the edits so far
+    source: Source  # as the user wrote it; the worker may hold an edited one
+    text: str  # with the edits so far
     failing: Problem
     others: ToTrace  # a repair must pass their control, and break none of them
     tolerance: Tolerance
@@ -55,7 +57,8 @@ def investigate(loaded: Loaded, inquiry: Inquiry) -> Investigated | None:
 def _next_door(loaded: Loaded, inquiry: Inquiry) -> Finding | None:
     """The place in another file where right numbers turn wrong. No repair is offered there."""
     for neighbour in neighbours_of(loaded):
-        there = inquiry._replace(text=neighbour.script.source.text, calls=inquiry.calls / 2)
+        source = neighbour.script.source
+        there = inquiry._replace(source=source, text=source.text, calls=inquiry.calls / 2)
         trace = _trace(Rerunner(neighbour), there)
         fault = trace and (trace.scramble or trace.unknown)
         if not (trace and fault and _is_given_right_numbers(trace)):
@@ -87,7 +90,7 @@ def _in_one_file(loaded: Loaded, inquiry: Inquiry) -> Investigated | None:
         if not (trace := _trace(rerunner, inquiry)):
             return None
     is_ordinary = np.array_equal(inquiry.failing.X, inquiry.others.ordinary.X)
-    locator = Locator(trace, rerunner.source, binding.form, is_ordinary)
+    locator = Locator(trace, inquiry.source, binding.form, is_ordinary)
     if unasked := locator.unasked_feature():
         return Investigated(unasked, inquiry.calls)
     # On weights of its own, its numbers mean nothing and its sizes little.

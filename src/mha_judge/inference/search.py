@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from math import inf
@@ -11,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..attention.problem import Feature
-from ..attention.recipes import ORDINARY
+from ..attention.recipes import ORDINARY, random_problem
 from ..calling.convention import Convention
 from ..calling.form import Sizes
 from ..calling.layouts import SINGLE
@@ -32,6 +33,7 @@ MOST_ATTEMPTS = 1500  # about what fits in the time below, so that a quick machi
 MOST_SECONDS = 6.0  # of the processor's time, so that the search is never the cause of a TLE
 SAME_ERRORS = 3  # from other suppliers of a parameter, which then is not to blame
 ENOUGH_RUNNING = 6  # suppliers, of a variant that will try them all itself
+ONE_TOKEN = random_problem(1, 6, 2)
 
 
 class Found(NamedTuple):
@@ -99,7 +101,7 @@ def _attempts_at(prober: Prober, signature: Signature, sizes: Sizes | None) -> I
             if tried.output is None or (tried.problem.h, tried.output.tobytes()) in outputs:
                 continue
             outputs.add((tried.problem.h, tried.output.tobytes()))
-            for other in others:
+            for other in _possible(prober, tried.convention, others):
                 other = replace(other, supplies=tried.convention.supplies)
                 if other.wiring == replace(first.wiring, order=HEAD_BY_HEAD):  # it is common
                     yield prober.attempt(other)
@@ -108,6 +110,18 @@ def _attempts_at(prober: Prober, signature: Signature, sizes: Sizes | None) -> I
     yield from map(prober.attempt, rewired)
     for convention in unset:
         yield from with_other_suppliers(prober, convention, signature)
+
+
+def _possible(prober: Prober, first: Convention, others: list[Convention]) -> list[Convention]:
+    """The other wirings that may be right. On one token, only the layers for V and O count."""
+
+    def for_one_token(way: Convention) -> object:
+        flipped = {*way.wiring.flipped} & {"V", "O"}
+        return flipped, [re.sub("[QK]", "_", parts) for parts in way.wiring.parts]
+
+    if not (others and prober.attempt(first, ONE_TOKEN).right):
+        return others
+    return [other for other in others if for_one_token(other) == for_one_token(first)]
 
 
 def with_other_suppliers(

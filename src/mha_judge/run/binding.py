@@ -11,7 +11,14 @@ from ..calling.properties import Found
 from ..checks import CHECKS
 from ..checks.core import feature_checks
 from ..checks.laws import held_to_laws
-from ..core.search import OnOwnWeights, cannot_be_wired, does_more_than_attention, on_own_weights
+from ..core.search import (
+    OnOwnWeights,
+    Own,
+    cannot_be_wired,
+    does_more_than_attention,
+    has_a_norm,
+    on_own_weights,
+)
 from ..inference.declining import Step, declined
 from ..inference.description import form_of
 from ..inference.infer import examine, infer
@@ -58,7 +65,7 @@ def _subject(target: Target) -> Subject:
     """The reference is the first choice, since it also gives a repair. Then its own weights."""
     is_layer = target.is_module and not (target.is_step or names.other_kind(target.declared.title))
     by_core = cache(partial(on_own_weights, target))
-    if is_layer and cannot_be_wired(target) and (own := by_core()):
+    if is_layer and (own := _plainly_on_own_weights(target, by_core)):
         return own
     try:
         subject, refusal = infer(target)
@@ -78,3 +85,11 @@ def _subject(target: Target) -> Subject:
     if refusal:
         raise held_to_laws(subject, refusal) from refusal.__cause__
     return subject
+
+
+def _plainly_on_own_weights(target: Target, by_core: Callable[[], Own | None]) -> Own | None:
+    """For a layer that no reference can serve. To search for one would take seconds."""
+    if cannot_be_wired(target):
+        return by_core()
+    own = by_core() if target.declared.mentions("(?:layer|rms)_?norm") else None
+    return own if own and has_a_norm(own) else None

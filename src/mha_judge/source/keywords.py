@@ -9,15 +9,13 @@ from typing import Any
 
 
 def keys_read(function: ast.FunctionDef, keywords: str) -> dict[str, Any]:
-    """Each key with its default, which is `Parameter.empty` for `kwargs["key"]`."""
+    """Each key with its default, which is `Parameter.empty` for `kwargs["key"]` if it is read."""
     found: dict[str, Any] = {}
     for node in ast.walk(function):
         with suppress(ValueError):  # the key or its default is no literal
             if isinstance(node, ast.Subscript) and ast.unparse(node.value) == keywords:
-                is_read = isinstance(node.ctx, ast.Load)  # or else it sets the key itself
-                found.setdefault(
-                    ast.literal_eval(node.slice), inspect.Parameter.empty if is_read else None
-                )
+                key, is_read = ast.literal_eval(node.slice), isinstance(node.ctx, ast.Load)
+                found.setdefault(key, inspect.Parameter.empty if is_read else None)
             elif isinstance(node, ast.Call) and _is_a_lookup(node, keywords):
                 key, *default = map(ast.literal_eval, node.args)
                 found[key] = default[0] if default else None

@@ -123,6 +123,8 @@ class Candidates:
         if cancels or is_swap or isinstance(outer, ast.Assign):
             sides = (side for side in ast.iter_child_nodes(outer) if isinstance(side, ast.expr))
             texts.update(map(self.code.of, sides))
+        if isinstance(getattr(outer, "op", None), ast.Pow):
+            texts.update(("0", "0.0"))
         return texts | {f"self.{text}" for text in texts} if cancels else texts
 
     # ---- Edits that need more than one node

@@ -136,8 +136,9 @@ class Mending:
         desirable = [form.fit(ORDINARY.adding(feature)) for feature in form.desirable]
         others = others._replace(unusual=[*others.unusual, *desirable, *self._counterexamples])
         self._held_to, tolerance = others.every(), self.experiments.tolerance
+        inquiry = Inquiry(self.source, self.text, failing, others, tolerance, 0, self._spared_lines)
         for calls in (self._calls_left, 0):  # an edit may kill the worker, so then try without
-            inquiry = Inquiry(self.text, failing, others, tolerance, calls, self._spared_lines)
+            inquiry = inquiry._replace(calls=calls)
             if done := self.runner.examine(self.experiments.seconds_left(), investigate, inquiry):
                 self._calls_left = done.calls_left
                 return done.finding

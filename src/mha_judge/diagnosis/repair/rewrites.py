@@ -87,7 +87,10 @@ def _size(editor: Editor, node: ast.AST) -> Rewrites:
     if isinstance(editor.code.parents[node], ast.Assign):  # a count, where a ratio is meant
         cost = 1.5 if editor.code.is_in_constructor(node) else 0.8  # elsewhere a copy is idle
         yield from ((cost, f"{total} // {variable(node)}") for total in editor.ints)
-    yield from ((3.5, f"{array}.shape[-1]") for array in editor.named("array", "tensor"))
+    # Where no name holds a head's width, the model's is the nearest to hand.
+    has_head_width = Role.HEAD_WIDTH in map(role_of, editor.ints)
+    cost = 1.0 if role_of(variable(node)) is Role.WIDTH and not has_head_width else 3.5
+    yield from ((cost, f"{array}.shape[-1]") for array in editor.named("array", "tensor"))
 
 
 def _is_a_passed_object(editor: Editor, node: ast.AST, kind: Kind) -> bool:

@@ -295,7 +295,7 @@ class Search:
         def is_plainer(edit: Edit) -> bool:
             statement = self.code.statement(edit.node)
             if statement is maker or best.leaves_unused in stored(statement):
-                return True
+                return not (edit.adds and len(stored(statement)) > 1)  # as in `B, T, C = x.shape`
             is_cheap = edit.cost < max(best.cost + 1, DEAREST_PLAIN_EDIT)
             return best.adds and not edit.adds and is_cheap
 

@@ -1,0 +1,75 @@
+"""A layer on its own weights that always crashes is to blame, unless the judge's call may be."""
+
+import pytest
+
+from forms import Judged, text
+from mha_judge import check
+from support import write
+
+pytestmark = pytest.mark.torch
+LATENT = "module_latent"
+NO_TRANSPOSE = "V = self.heads(self.up_v(latent)) => V = self.heads(self.up_v(latent)).mT"
+TAKES_TABLES = [
+    "x, past=None): => x, cos, sin):\n        past = None",
+    "rotate(M, start): => rotate(M, cos, sin):",
+    "T, width = M.shape[-2:] => pass",
+    "angles = torch => # ",
+    "cos, sin = angles.cos(), angles.sin() => pass",
+    "(x), start) => (x), cos, sin)",
+    ":], start) => :], cos, sin)",
+]
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        [NO_TRANSPOSE],
+        ["self.norm(self.down(x)) => self.norm(self.to_place(x))"],
+        ["(P @ V).transpose(1, 2) => (V @ P).transpose(1, 2)"],
+        [*TAKES_TABLES, NO_TRANSPOSE],
+        ["rope_dim): => rope_dim, gain):", NO_TRANSPOSE],
+    ],
+    ids=["a transpose", "a norm's input", "an order", "with tables", "with an unknown argument"],
+)
+def test_a_slip_in_its_shapes_is_a_runtime_error(changes):
+    judged = Judged(text(LATENT, *changes))
+    assert (judged.verdict, judged.failed) == ("RE", {"form/core"}), judged.message
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        [*TAKES_TABLES, "first * cos - => first * cos.view(1, -1, 7, 7).sum((2, 3)) -"],
+        ["P = S.softmax(-1) => P = S.softmax(-1).bfloat16()"],
+        ["start = past => self.down(x).view(B, T // 32, 32, -1); start = past"],
+        [
+            "self.out = => self.bias = nn.Parameter(torch.zeros(49, 49)); self.out =",
+            "P = S.softmax => P = (S + self.bias).softmax",
+        ],
+        [
+            "rope_dim): => rope_dim, pieces):",
+            "self.out = => self.pieces = pieces; self.out =",
+            "P = S => Q.view(B, T, self.pieces, 27); P = S",
+        ],
+        ["self.out = => self.room = None; self.out =", "P = S => self.room[0] = K; P = S"],
+    ],
+    ids=["another table", "half precision", "blocks", "one length", "a guess", "set up later"],
+)
+def test_a_crash_that_another_call_may_avoid_is_not_held_against_it(changes):
+    assert Judged(text(LATENT, *changes)).verdict == "CE"
+
+
+def test_the_slip_is_named_though_it_crashes_further_on():
+    slip = "self.up_v(latent)) => self.up_v(latent)).transpose(1, 2)"
+    source = text(LATENT, *TAKES_TABLES, slip)
+    [finding] = check(write("attempt.py", source), fix=True).as_json()["diagnosis"]
+    assert finding["fix"]["text"].strip() == "V = self.heads(self.up_v(latent))"
+
+
+def test_with_no_edit_that_mends_it_no_line_is_blamed():
+    source = text(
+        LATENT, "V = self.heads(self.up_v(latent)) => V = self.up_v(latent).view(1, 1, -1, 3)"
+    )
+    report = check(write("attempt.py", source))
+    assert report.verdict == "RE" and report.diagnosis[0].line is None
+    assert "`V` is" in str(report)
