@@ -67,9 +67,7 @@ def test_the_slip_is_named_though_it_crashes_further_on():
 
 
 def test_with_no_edit_that_mends_it_no_line_is_blamed():
-    source = text(
-        LATENT, "V = self.heads(self.up_v(latent)) => V = self.up_v(latent).view(1, 1, -1, 3)"
-    )
+    source = text(LATENT, "V = self.heads(self.up_v(latent)) => V = self.up_v(latent).flatten()")
     report = check(write("attempt.py", source))
     assert report.verdict == "RE" and report.diagnosis[0].line is None
     assert "`V` is" in str(report)

@@ -162,3 +162,34 @@ def test_separate_inputs_may_come_with_a_cache_and_a_mask():
     )
     judged = Judged(text(CROSS, *changes))
     assert judged.verdict == "AC" and {"cross", "cache", "mask"} <= judged.tested
+
+
+def test_a_setting_with_no_default_is_guessed_and_listed():
+    changes = (
+        "heads, d_model, dropout=0.1 => config",
+        "self.heads, self.d_k = => heads, d_model = config.n_head, config.n_embd; self.heads, "
+        "self.d_k =",
+        "nn.Dropout(dropout) => nn.Dropout(0.0); self.far = nn.Embedding(config.bins, heads)",
+        "P = self => S = S + self.far.weight[0, :, None, None]; P = self",
+    )
+    judged = Judged(text(CROSS, *changes))
+    assert judged.verdict == "AC" and "bins" in judged.untested, judged.message
+
+
+def test_a_block_mask_is_no_array():
+    judged = Judged(text(CROSS, "mask=None): => block_mask):\n        mask = None"))
+    assert judged.verdict == "AC" and "block_mask" in judged.untested
+
+
+@pytest.mark.parametrize(("width", "is_limited"), [("-1", False), ("query.size(2)", True)])
+def test_heads_that_must_fill_the_width_are_a_limit(width, is_limited):
+    changes = (
+        "dropout=0.1 => head_dim, dropout=0.1",
+        "d_model // heads => head_dim",
+        ", self.wo = (nn.Linear(d_model, d_model) for _ in range(4)) => "
+        " = (nn.Linear(d_model, heads * head_dim) for _ in range(3))",
+        "self.drop = => self.wo = nn.Linear(heads * head_dim, d_model); self.drop =",
+        f"query.shape => B, query.size(1), {width}",
+    )
+    judged = Judged(text(CROSS, *changes), checks=["head_width"])
+    assert (judged.verdict, "head_width" in judged.limits) == ("AC", is_limited)

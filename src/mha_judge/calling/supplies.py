@@ -21,6 +21,7 @@ STATEMENTS_PARTS: list[Part] = [Role.HEADS if n == "h" else names.roles(n)[0] fo
 FLAGS = {
     f"{names.BIAS_FLAG}|batchfirst|scaled": True,
     "verbose|debug|flash|useflash.*|(?:return|need|output)(?:att|weight).*": False,
+    "blockmasks?": None,  # FlexAttention's, which is no array
 }
 SCALES = "(?:use|do)?scal(?:ed?|ing)(?:att.*|scores?)?"  # turned off, it is no attention
 PART_OF_A_HEAD = (
@@ -79,7 +80,7 @@ def _constant_for(parameter: Parameter) -> Fixed | None:
         return Fixed(float)
     if parameter.required and parameter.is_named("rng"):
         return Fixed(np.random.default_rng(0))
-    if parameter.required and parameter.is_named("layer(?:idx|id)"):
+    if parameter.required and parameter.is_named("layer(?:idx|ids?|index|num|number)"):
         return Fixed(0)
     for pattern, number in NUMBERS.items():
         if parameter.required and parameter.site is not Site.CALL and parameter.is_named(pattern):

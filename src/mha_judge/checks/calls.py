@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from ..arrays import NUMPY, TORCH, shape_of
+from ..arrays.slots import weight_slots
 from ..attention.problem import Problem
 from ..calling.call import Ready
+from ..calling.form import ROOMY
 from ..calling.properties import Found, fault, held, limit
 from ..calling.wiring import OWN_WEIGHTS
 from ..inference.prober import Tried
@@ -204,6 +206,31 @@ def _misfit_for_groups(subject: Subject, grouped: Problem) -> str:
 
 
 # ---- Limits
+
+
+class TwiceTheHeads(Supplier):
+    def value(self, problem: Problem) -> int:
+        return 2 * problem.h
+
+
+@names_limit("head_width", Message("its heads together may be wider than its tokens"))
+def takes_any_head_width(subject: Subject) -> Found | None:
+    """For a module whose layers all follow a parameter for a head's width."""
+    convention = subject.convention
+    if not (subject.traits.is_module and convention.takes(Role.HEAD_WIDTH)):
+        return None
+    counts = dict.fromkeys(convention.parameters_for(Role.HEADS), TwiceTheHeads())
+    more = replace(convention.supplying(counts), wiring=OWN_WEIGHTS)
+    if not subject.traits.has_unset_weights:  # its width must divide among them
+        more = more.with_form(always=(ROOMY, *subject.always))
+    problem = subject.prober.fitted(more, subject.probe)
+    shapes = [slot.shape for slot in weight_slots(subject.prober.built(more, problem))]
+    if (problem.d_model, 2 * problem.d_model) not in shapes:  # its output layer does not follow
+        return None
+    tried = subject.prober.unjudged().attempt(more, problem)
+    if not tried.crash or tried.refused:
+        return None
+    return limit(Message("it crashes unless h × d_k is d_model, though its layers allow any width"))
 
 
 @names_limit("in_place", Message("it leaves its arguments as they were"))

@@ -7,9 +7,10 @@ hides the same keys from its weights. So the variants can examine it as they do 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice, product, tee
+from itertools import islice, product
 from typing import Any, Union
 
 import numpy as np
@@ -18,6 +19,7 @@ from ..arrays import TORCH
 from ..arrays.slots import Slot, weight_slots
 from ..attention.problem import Array, Feature, Problem
 from ..attention.recipes import ORDINARY, random_problem
+from ..calling.arguments import UnknownSetting
 from ..calling.convention import Convention
 from ..calling.form import ROOMY, Form, Sizes
 from ..calling.layouts import BATCH_FIRST, BY_HEAD, BY_TOKEN, SEQUENCE_FIRST, SINGLE
@@ -27,7 +29,7 @@ from ..calling.wiring import OWN_WEIGHTS
 from ..inference import candidates, search
 from ..inference.doubts import Failure
 from ..inference.prober import Prober, Tried
-from ..inference.signature import Signature, choices_for, combinations, guessed
+from ..inference.signature import Signature, choices_for, combinations, guessed, with_setting
 from ..inference.subject import Subject
 from ..inference.target import Target
 from ..source.names import Role
@@ -39,6 +41,7 @@ from .runs import MOVES, Runs, ancestors, way_back
 from .structure import Core, NoCore
 
 MOST_ATTEMPTS, MOST_CORES = 400, 12  # an attempt takes some 5 ms, and a core 30 attempts
+MOST_UNKNOWN_SETTINGS = 3
 OTHER_SIZES = [(192, 8), (512, 8)]  # its own defaults may want powers of 2
 LONGEST = 8  # tokens for which the judge hides keys itself: it needs two runs for each
 NORMS = {"rsqrt", "native_layer_norm", "fused_rms_norm", "native_group_norm", "native_batch_norm"}
@@ -163,30 +166,54 @@ def cannot_be_wired(target: Target) -> bool:
 
 def on_own_weights(target: Target) -> Own | None:
     """The layer with the way of calling that suits it best. None if no core was found in any."""
-    try:
+    with suppress(Declined):
         prober, signature = Prober(target).unjudged(), choices_for(target)
-        attempts, made = tee(islice(_attempts(prober, signature), MOST_ATTEMPTS))
-        if not (best := _best(prober, signature, attempts)):
-            return _crashing(prober, signature, made)
-    except Declined:
-        return None
-    # A guess of the judge's may be what is wrong.
+        for _ in range(1 + MOST_UNKNOWN_SETTINGS):
+            attempts = _Attempts(prober, signature)
+            if best := _best(prober, signature, attempts):
+                return OnOwnWeights(signature, best) if _is_sure(best, signature) else None
+            if not (name := attempts.unknown_setting):
+                return _crashing(prober, signature, attempts)
+            signature = with_setting(signature, name, target)
+    return None
+
+
+def _is_sure(best: Examined, signature: Signature) -> bool:
+    """False if a guess of the judge's may be what is wrong."""
     unknown = guessed(signature)
-    is_sure = not unknown or (best.broken and all(p.site is not Site.CALL for p in unknown))
-    return OnOwnWeights(signature, best) if all(best.rank) or is_sure else None
+    is_broken_anyway = best.broken and all(p.site is not Site.CALL for p in unknown)
+    return bool(all(best.rank) or not unknown or is_broken_anyway)
 
 
-def _crashing(prober: Prober, signature: Signature, attempts: Iterable[Tried]) -> Crashing | None:
-    crashed, is_cut_short = [], False
-    for count, tried in enumerate(attempts, 1):
-        is_cut_short = count == MOST_ATTEMPTS
-        if tried.crash:
-            crashed.append(tried)
-        elif tried.convention.layout != SEQUENCE_FIRST or _tokens_meet(prober, tried):
-            return None  # otherwise it only took the tokens for a batch
-    if not crashed or (is_cut_short and _has_choices(signature)):
+class _Attempts:
+    """It makes them as they are asked for. Only a crash is kept, since a result holds its layer."""
+
+    def __init__(self, prober: Prober, signature: Signature) -> None:
+        self._prober, self._signature = prober, signature
+        self.crashed: list[Tried] = []
+        self.has_run = self.is_cut_short = False
+
+    def __iter__(self) -> Iterator[Tried]:
+        every = _attempts(self._prober, self._signature)
+        for count, tried in enumerate(islice(every, MOST_ATTEMPTS), 1):
+            self.is_cut_short = count == MOST_ATTEMPTS
+            if tried.crash:
+                self.crashed.append(tried)
+            elif not self.has_run:  # it may only have taken the tokens for a batch
+                is_by_chance = tried.convention.layout == SEQUENCE_FIRST
+                self.has_run = not is_by_chance or _tokens_meet(self._prober, tried)
+            yield tried
+
+    @property
+    def unknown_setting(self) -> str:
+        errors = (tried.crash.error for tried in self.crashed if tried.crash)
+        return next((str(error) for error in errors if isinstance(error, UnknownSetting)), "")
+
+
+def _crashing(prober: Prober, signature: Signature, made: _Attempts) -> Crashing | None:
+    if made.has_run or not made.crashed or (made.is_cut_short and _has_choices(signature)):
         return None
-    failure = crashes.own_crash(prober, signature, crashed)
+    failure = crashes.own_crash(prober, signature, made.crashed)
     return Crashing(failure) if failure else None
 
 

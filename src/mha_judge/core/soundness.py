@@ -101,7 +101,7 @@ def _scrambler(core: Core, place: int, side: str) -> Operation | None:
     """The first reshape after its layer from which the tokens run along several axes."""
     base, changed = core.runs.record(keeps_all=True), core.runs.with_each_token_changed(True)
     found, value = None, getattr(base.products[place], side)
-    for operation in way_back(value, until=is_product):
+    for operation in way_back(value, until=lambda _: False):  # past an absorbed weight too
         bits = dependence_of(operation.outputs[0], base, changed)
         is_inside_the_product = operation.line == base.products[place].operation.line
         if bits is not None and _axes_that_vary(bits) > 1:

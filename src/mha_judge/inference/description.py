@@ -14,6 +14,7 @@ from ..source.entry import SIGNATURE
 from ..source.names import Role
 from ..variants import VARIANTS, causal, mask
 from ..variants.parameters import DEFAULT, Parameter, Site, Supplier
+from .signature import guessed
 from .subject import Subject
 
 
@@ -21,7 +22,9 @@ def form_of(subject: Subject) -> Form:
     convention, coverage = subject.convention, subject.coverage
     varied = {name for covered in coverage.values() for name in covered.parameters}
     unvaried = [parameter for parameter in convention.supplies if parameter.name not in varied]
-    untested: dict[str, Text] = {p.name: "" for p in unvaried if _may_matter(p, convention)}
+    unsure = guessed(subject.signature) if convention.form.is_on_own_weights else []
+    unvaried = [p for p in unvaried if _may_matter(p, convention) or p in unsure]
+    untested: dict[str, Text] = {parameter.name: "" for parameter in unvaried}
     feature_facts = [fact for covered in coverage.values() for fact in covered.facts]
     return replace(
         convention.form,

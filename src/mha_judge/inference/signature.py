@@ -12,7 +12,7 @@ from ..calling.convention import Origin
 from ..calling.supplies import STATEMENTS_PARTS, Choices, Supplies, Supply, suggested
 from ..source import names
 from ..source.names import FIRST_INPUTS, INPUTS, SIZES, Role, Weight
-from ..variants.parameters import DEFAULT, NONE, Parameter, Site, Supplier
+from ..variants.parameters import DEFAULT, NONE, Fixed, Parameter, Site, Supplier
 from .configuration import settings_of
 from .target import Target
 from .usage import is_read_as_settings, suggested_by_use
@@ -21,6 +21,8 @@ Signature = dict[Parameter, Choices]
 LEFT_ALONE = Choices([DEFAULT])
 # For a parameter whose name says nothing.
 CONSTRUCTOR_GUESSES: list[Supply] = [Role.WIDTH, Role.HEADS, Role.HEAD_WIDTH, NONE]
+# Three sizes as large as the width may multiply to more than the memory holds.
+SMALLEST_FIRST: list[Supply] = [Role.HEAD_WIDTH, Role.HEADS, Role.WIDTH, NONE]
 CALL_GUESSES: list[Supply] = [
     Role.KEYS,
     Role.VALUES,
@@ -30,6 +32,7 @@ CALL_GUESSES: list[Supply] = [
     NONE,
 ]
 COUNT_GUESSES: list[Supply] = [DEFAULT, Role.HEADS, Role.WIDTH, Role.HEAD_WIDTH]
+SETTING_GUESSES: list[Supply] = [Fixed(32), NONE]  # a size, or a switch that is on; one that is off
 LONG_CONTEXT = 1024  # no tile is this long, and a mask of this side is slow to build for each call
 
 
@@ -52,6 +55,13 @@ def choices_for(target: Target) -> Signature:
         ]
         found.update(dict.fromkeys(widths, Choices([Role.HEAD_WIDTH])))  # it sees one head's
     return {**found, **_globals(target, found)}
+
+
+def with_setting(signature: Signature, name: str, target: Target) -> Signature:
+    """With guesses for a field that the code has asked for, and that has no default."""
+    field = Parameter(Site.SETTING, name)
+    guesses = [*suggested_by_use(field, target), *SETTING_GUESSES]
+    return {**signature, field: Choices(guesses, is_guessed=True)}
 
 
 def guessed(signature: Signature) -> list[Parameter]:
@@ -145,11 +155,12 @@ def _narrowed(parameter: Parameter, found: Signature, target: Target) -> Choices
 
 
 def _guesses(parameter: Parameter, others: list[Choices]) -> Choices:
-    if parameter.required:
-        is_built_with = parameter.site is Site.CONSTRUCTOR
-        return Choices(CONSTRUCTOR_GUESSES if is_built_with else CALL_GUESSES, is_guessed=True)
     given = [theirs.first for theirs in others]
     lacks_a_size = Role.HEADS not in given or Role.WIDTH not in given
+    if parameter.required and parameter.site is Site.CONSTRUCTOR:
+        return Choices(CONSTRUCTOR_GUESSES if lacks_a_size else SMALLEST_FIRST, is_guessed=True)
+    if parameter.required:
+        return Choices(CALL_GUESSES, is_guessed=True)
     return (
         Choices(COUNT_GUESSES, is_guessed=True)
         if parameter.is_count and lacks_a_size

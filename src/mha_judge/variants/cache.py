@@ -32,7 +32,10 @@ from .parameters import (
 )
 from .variant import ROUNDING, Attempt, Callee, Coverage, Variant
 
-SWITCH_NAME = "(?:use|return|enable|update|with)(?:kv)?(?:cache|past|kv|present)|incremental|decode"
+SWITCH_NAME = (
+    "(?:use|return|enable|update|with)(?:kv)?(?:cache|past|kv|present)"
+    "|(?:kv)?cacheenabled|incremental|decode"
+)
 START_NAME = "start(?:pos|position|idx|index)?|(?:pos|position|seq)?offset|past(?:len|length)"
 START_NAME += "|(?:cache|cur|current)(?:pos|len|idx|index)"
 POSITIONS_NAME = "(?:token|input|cache|q|k|kv|query|key)?pos(?:itions?)?(?:ids)?"

@@ -28,7 +28,7 @@ from .variant import Attempt, Callee, Coverage, Variant
 
 LENGTHS_NAME = "validlen(?:gth)?s?|lengths|seqlens"
 PADDING_NAME = f".*pad.*|(?:key|k|kv)mask|{LENGTHS_NAME}"
-NAME = f"(?!.*(?:head|q|query)mask).*mask.*|{LENGTHS_NAME}|atte?n(?:tion)?bias"
+NAME = f"(?!.*(?:head|q|query|block)mask).*mask.*|{LENGTHS_NAME}|atte?n(?:tion)?bias"
 PLAIN_NAME = f"(?:att[a-z]*|causal)?masks?|{PADDING_NAME}"  # it surely serves every call
 HIDDEN = -1e3  # a score below this has been hidden
 SHOWN = 0.55  # the share of a mask that is not hidden; saved cases depend on it
