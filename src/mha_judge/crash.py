@@ -24,6 +24,7 @@ BRIEF = 120  # characters
 class Frame(NamedTuple):
     function: str
     line: int
+    instruction: int  # its place in the function's code
 
 
 class Crash:
@@ -73,7 +74,7 @@ class Crash:
     def frames(self) -> list[Frame]:
         """The user's own, outermost first."""
         own = (entry for entry in self._entries if is_users(entry.tb_frame))
-        return [Frame(entry.tb_frame.f_code.co_name, entry.tb_lineno) for entry in own]
+        return [Frame(e.tb_frame.f_code.co_name, e.tb_lineno, e.tb_lasti) for e in own]
 
     @property
     def is_in_constructor(self) -> bool:

@@ -67,7 +67,8 @@ def test_the_slip_is_named_though_it_crashes_further_on():
 
 
 def test_with_no_edit_that_mends_it_no_line_is_blamed():
-    source = text(LATENT, "V = self.heads(self.up_v(latent)) => V = self.up_v(latent).flatten()")
+    slips = "self.heads(self.up_v(latent)) => self.up_v(latent)", "Q.shape[-1] ** 0.5 => 3"
+    source = text(LATENT, *slips, "(P @ V) => (V @ P)")
     report = check(write("attempt.py", source))
     assert report.verdict == "RE" and report.diagnosis[0].line is None
     assert "`V` is" in str(report)

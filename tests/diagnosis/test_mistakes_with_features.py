@@ -29,6 +29,23 @@ MENDED = {
         "self.head_dim) => cos, sin = tables(torch.arange(T), self.head_dim)  # FAULT",
     ),
     "keys made from the queries": ("llama", "rotate(k, cos, sin) => rotate(q, cos, sin)  # FAULT"),
+    "keys that stop at the cache's end": (
+        "llama",
+        "torch.ones(T, past + T, dtype=torch.bool).triu(past + 1) => "
+        "torch.arange(past) > positions[:, None]  # FAULT",
+    ),
+    "a scale that is nothing like it": (
+        "llama",
+        "self.n_rep = num => self.scale = -0.5**self.head_dim  # FAULT\n        self.n_rep = num",
+        "/ self.head_dim**0.5 => * self.scale",
+    ),
+    "a decoder that crashes at once": (
+        "llama",
+        "class Attention => class DecoderAttention",
+        "self.q_proj(x).view(B, T, -1, self.head_dim).transpose(1, 2) => "
+        "self.q_proj(x).view(T, T, -1, self.head_dim).transpose(1, 2)  # FAULT",
+    ),
+    "a step that a helper lacks": ("helpers", "x.transpose(0, 2, 1, 3)\n\n => x  # FAULT\n\n"),
     "values turned, in float32": (
         "llama",
         "x.chunk(2, dim=-1) => x.float().chunk(2, dim=-1)",
@@ -121,3 +138,19 @@ def test_no_repair_gives_other_numbers_to_a_gain_of_the_wrong_size():
     )
     fixes = [hint.fix.text for hint in check(path, fix=True, **FEW).diagnosis if hint.fix]
     assert fixes and all("torch.ones(self.head_dim)" in text for text in fixes)
+
+
+def test_the_models_width_within_a_head_is_mended_by_a_shape():
+    changes = "B, T, _ = => B, T, C =", "self.head_dim**0.5 => C**0.5  # FAULT"
+    path, marked = written("right", "llama", *changes)
+    path.write_text(path.read_text().replace("self.head_dim", "self.each"))
+    [hint] = check(path, fix=True, **FEW).diagnosis
+    assert [hint.line] == marked and ".shape[-1]" in hint.fix.text
+
+
+def test_a_second_mistake_on_a_line_quotes_the_line_as_it_was_written():
+    slips = "scores.softmax(dim=-1) @ v => scores.softmax(dim=-2) @ k"
+    path, _ = written("right", "llama", slips)
+    report = check(path, verbose=True, **FEW)
+    quoted = [line.split("  ", 2)[2] for line in str(report).split("\n") if "attempt.py:" in line]
+    assert quoted and all(line.strip() in path.read_text() for line in quoted)

@@ -48,7 +48,7 @@ FIXED_LENGTHS = range(25, 1025)  # more than any size of the probe, and still qu
 EXTRAS = r"(?i:alibi|xpos|^elu$|softcap|(?:layer|rms|batch|group|q|k)_?norm)|^Embedding$|^Conv[12]d"
 SURE = f"{KEY_HEADS}|{window.NAME}|dropout"  # parameters for which any usual number will do
 OTHER_ARRAYS = "__(?:mat)?mul__"
-ONE_STEP = "(?i)step|decod|increment|_new|new_|_t$"
+ONE_STEP = "(?i)step|decod(?!er)|increment|_new|new_|_t$"
 OWN_NUMBERS = Message(
     "it seems to have weights or tables of its own, where the judge cannot set them"
 )

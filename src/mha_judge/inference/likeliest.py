@@ -21,7 +21,7 @@ class Progress(NamedTuple):
 
     has_output: bool
     has_returned: bool
-    crash_lines: list[tuple[bool, int]]  # of the two outer frames; a constructor's come earlier
+    crash_lines: list[tuple[bool, int, int]]  # of two outer frames; a constructor's come earlier
     has_ended: bool
     is_unavoidable: bool  # so on that line it got as far as any call could
 
@@ -29,7 +29,7 @@ class Progress(NamedTuple):
     def of(cls, tried: Tried) -> Progress:
         crash = tried.crash
         frames = crash.frames[:2] if crash else []
-        lines = [(frame.function != "__init__", frame.line) for frame in frames]
+        lines = [(f.function != "__init__", f.line, f.instruction) for f in frames]
         is_unavoidable = bool(crash and crash.missing_name)
         return cls(tried.output is not None, not crash, lines, not tried.ran_away, is_unavoidable)
 
@@ -40,12 +40,17 @@ def likeliest(prober: Prober, failed: list[Tried]) -> Tried:
     failed = [tried for tried in failed if not _took_tokens_for_a_batch(tried)] or failed
     usual = [tried for tried in failed if _has_usual_layout(tried)]
     best = _unless_lucky(prober, max(usual or failed, key=Progress.of))
-    if best.ran_away or Held(prober, best.convention).has_scores:
+    if best.ran_away:
         return best
-    for rival in _rivals(best, failed):
-        if Held(prober, rival.convention).has_scores:
-            return rival
-    return best
+    projecting = []  # those that made Q, K or V
+    for tried in (best, *_rivals(best, failed)):
+        if (held := Held(prober, tried.convention)).has_scores:
+            return tried
+        if (tried is best or _has_usual_layout(tried)) and held.has_projections:
+            projecting.append(tried)
+    if prober.target.is_module and best.crash:  # one sequence may get further only by chance
+        projecting.sort(key=lambda tried: tried.convention.layout == SINGLE)
+    return next(iter(projecting), best)
 
 
 def _has_usual_layout(tried: Tried) -> bool:

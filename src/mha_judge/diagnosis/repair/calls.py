@@ -90,6 +90,13 @@ def _positions_after_a_cache(editor: Editor, call: Call) -> Rewrites:
     if call.name == "arange" and len(call.node.args) == 1:
         count, *rest = call.arguments
         yield from ((1.0, call.given(start, f"{start} + {count}", *rest)) for start in editor.ints)
+        yield from ((1.0, call.given(f"{count} + {more}", *rest)) for more in editor.ints)
+
+
+def _exponents_of_a_rotation(editor: Editor, call: Call) -> Rewrites:
+    """They run from 0 to 1, and not up to the width."""
+    if call.name == "arange" and call.arguments[2:3] == ["2"]:
+        yield 1.5, grouped(f"{editor.text(call.node)} / {editor.operand(call.node.args[1])}")
 
 
 def _repeated_in_place(editor: Editor, call: Call) -> Rewrites:
@@ -180,6 +187,7 @@ REWRITES: list[Callable[[Editor, Call], Rewrites]] = [
     _builtin_on_an_array,
     _missing_argument,
     _positions_after_a_cache,
+    _exponents_of_a_rotation,
     _repeated_in_place,
     _repeated_in_turn,
     _other_diagonal,

@@ -20,6 +20,7 @@ from ...messages import Message
 from ...run.outcome import BaseRunner, Outcome, Verdict
 from ...run.supervisor import Runner
 from ...run.verdicts import Trial, random_trials, run_checks
+from ...variants.batch import Batches
 from ..experiments import Experiments, OutOfTime
 from ..finding import Basis, Finding, Mend
 from ..investigate import Inquiry, investigate, outcome_with
@@ -152,7 +153,8 @@ class Mending:
         self.experiments.form, self.experiments.outcomes = form, {}
         self._is_called_alike &= form.summary == before.summary
         is_less = {*form.lacks} - {*before.lacks} or {*before.features} - {*form.features}
-        is_lost = before.coverage.keys() - form.coverage.keys() or (keeps_form and is_less)
+        guessed = set() if keeps_form else {Batches.name}  # broken code does not show that
+        is_lost = {*before.coverage} - {*form.coverage, *guessed} or (keeps_form and is_less)
         return self.runner.load().verdict is Verdict.AC and not is_lost
 
     def _is_new(self, failing: Problem) -> bool:

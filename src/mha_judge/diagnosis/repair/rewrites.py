@@ -74,8 +74,15 @@ def _variable(editor: Editor, node: ast.AST) -> Rewrites:
         yield from ((1.8, other) for other in editor.scope if ("." in other) == ("." in name))
     if isinstance(getattr(editor.code.parents[node], "ops", [None])[0], (ast.Is, ast.IsNot)):
         yield from ((1, other) for other in editor.named("NoneType"))
+    yield from _named_like_its_keyword(editor, node)
     if kind and kind.type == "int":
         yield from _size(editor, node)
+
+
+def _named_like_its_keyword(editor: Editor, node: ast.AST) -> Rewrites:
+    """`is_causal=self.causal`, whatever stands there."""
+    words = (getattr(editor.code.parents[node], "arg", None) or "").split("_")
+    yield from ((1.2, other) for other in editor.scope if other.split(".")[-1] in words)
 
 
 def _is_for_a_head(old: str, new: str) -> bool:
@@ -274,6 +281,10 @@ def _assignment(editor: Editor, node: ast.Assign) -> Rewrites:
     target = node.targets[0]
     if not isinstance(target, ast.Name) or target.id in editor.scope:
         yield from _signs(editor, node, target, node.value, ASSIGNING_SIGNS)
+    if "scal" in variable(target) and editor.kind(node.value).type == "float":  # written anew
+        widths = (name for name in editor.ints if role_of(name) is Role.HEAD_WIDTH)
+        for width, power in product(widths, (-0.5, 0.5)):
+            yield 2.5, editor.replaced(node, (node.value, f"{width} ** {power}"))
 
 
 def _bare_expression(editor: Editor, node: ast.Expr) -> Rewrites:

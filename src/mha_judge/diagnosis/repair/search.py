@@ -28,6 +28,7 @@ from ...attention.problem import Problem
 from ...recording.code import stored_names, variable
 from ...source.names import Role
 from ..problems import ToTrace
+from ..tracing.fingerprints import K, Q, V
 from ..tracing.rerun import Rerunner, Run
 from ..tracing.trace import Trace
 from .candidates import Candidates
@@ -132,6 +133,9 @@ class Search:
         # Code that crashed may not have shown all that it has built in, such as a causal mask.
         first_runs = self._is_broken and found.score.runs and not mends_problem
         changes_form = self._has_unset_weights or first_runs
+        # Nor whether it takes a batch, where it crashed before it made anything of the tokens.
+        has_projected = self.trace.reached.keys() >= {Q, K, V}
+        changes_form |= bool(self.trace.run.crash) and not (mends_problem or has_projected)
         return Repair(edit, mends_problem, changes_form, self._rivals.get(found.edit))
 
     def _keeps_a_discarded_mask(self, edit: Edit) -> bool:
@@ -291,11 +295,14 @@ class Search:
     def _plainer(self, found: Scored, rest: list[Edit]) -> Scored | None:
         """An edit as good that adds nothing, or that mends a value where `found` only avoids it."""
         best, stored, maker = found.edit, cache(stored_names), self._maker_of_size(found)
+        helpers = self._candidates.suspects.called_by(best.node)
 
         def is_plainer(edit: Edit) -> bool:
             statement = self.code.statement(edit.node)
             if statement is maker or best.leaves_unused in stored(statement):
                 return not (edit.adds and len(stored(statement)) > 1)  # as in `B, T, C = x.shape`
+            if statement in helpers and len(edit.changes) < len(best.changes):
+                return True  # once in the helper, and not at each of its calls
             is_cheap = edit.cost < max(best.cost + 1, DEAREST_PLAIN_EDIT)
             return best.adds and not edit.adds and is_cheap
 

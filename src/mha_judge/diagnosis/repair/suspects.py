@@ -61,6 +61,11 @@ class Suspects:
         fails_in_steps = trace.problem.calls() and trace.usual and not trace.run.crash
         return bool(fails_in_steps) and self.code.is_in_constructor(statement)
 
+    def called_by(self, node: ast.AST) -> list[ast.stmt]:
+        """The statements of the helpers that this node's own statement calls."""
+        statement = self.code.statement(node)
+        return [other for other in self._linked[statement] if other not in self.callers(node)]
+
     def callers(self, node: ast.AST) -> list[ast.stmt]:
         """The statements that call the function around this node."""
         trace, function = self.trace, self.code.function(node)
