@@ -69,10 +69,10 @@ def _decline_unless_at_fault(prober: Prober, signature: Signature, furthest: Tri
 
 
 def has_unknown_weights(prober: Prober, signature: Signature) -> bool:
-    """Whether it owns weights that fit no wiring, at any sizes."""
+    """Whether it owns weights that fit no wiring at any sizes, and not by a slip in one layer."""
     every = own_sizes(prober.target) if prober.target.origin.is_built else [None]
     found = (conventions(prober, signature, sizes) for sizes in every)
-    return all(alike[0].has_unset_weights for some in found for alike in some)
+    return all(way.has_unset_weights and not way.misfit for some in found for way, *_ in some)
 
 
 def _attempts(prober: Prober, signature: Signature) -> Iterator[Tried]:
