@@ -34,6 +34,15 @@ MENDED = {
         "torch.ones(T, past + T, dtype=torch.bool).triu(past + 1) => "
         "torch.arange(past) > positions[:, None]  # FAULT",
     ),
+    "the other triangle's indices": (
+        "helpers",
+        "mask=None => causal=False",
+        "if mask is not None:\n        scores = np.where(mask, scores, -1e9) => "
+        "bias = np.zeros(scores.shape[2:])\n    if causal:\n"
+        "        bias[np.tril_indices(len(bias), -1)] = -np.inf  # FAULT",
+        "softmax(scores) => softmax(scores + bias)",
+    ),
+    "exponents that are not divided": ("llama", "2) / width) => 2))  # FAULT"),
     "a scale that is nothing like it": (
         "llama",
         "self.n_rep = num => self.scale = -0.5**self.head_dim  # FAULT\n        self.n_rep = num",
@@ -65,6 +74,11 @@ MENDED = {
     "a test of the wrong name": (
         "folded",
         "if key_padding_mask is not None: => if key is not None:  # FAULT",
+    ),
+    "two ends of a window that never meet": (
+        "windowed",
+        "(distance >= 0) & (distance < window_size) => "
+        "~((distance < 0) & (distance >= window_size))  # FAULT",
     ),
     "a window that hides nothing": (
         "windowed",

@@ -80,7 +80,7 @@ def _constant_for(parameter: Parameter) -> Fixed | None:
         return Fixed(float)
     if parameter.required and parameter.is_named("rng"):
         return Fixed(np.random.default_rng(0))
-    if parameter.required and parameter.is_named("layer(?:idx|ids?|index|num|number)"):
+    if parameter.required and parameter.is_named("layer(?:idx|ids?|index)"):
         return Fixed(0)
     for pattern, number in NUMBERS.items():
         if parameter.required and parameter.site is not Site.CALL and parameter.is_named(pattern):

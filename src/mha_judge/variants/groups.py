@@ -22,7 +22,10 @@ from .parameters import (
 from .variant import Callee, Coverage, Variant
 
 COUNT = "(?:n|nums?|nb|count)?"
-KEY_HEADS = f"{COUNT}(?:kv|keyvalue|key)(?:heads?|h){COUNT}|{COUNT}heads?(?:kv|k)|nkv|nlocalheads"
+KEY_HEADS = (
+    f"(?:mla|gqa|attn)?{COUNT}(?:kv|keyvalue|key)(?:heads?|h){COUNT}"
+    f"|{COUNT}heads?(?:kv|k)|nkv|nlocalheads"
+)
 GROUPS = f"{COUNT}(?:kv|query|head|keyvalue)?groups?(?:size|{COUNT})|g|nrep|.*per(?:group|kv).*"
 ONE_KEY_HEAD = "multi.?query|mqa"
 

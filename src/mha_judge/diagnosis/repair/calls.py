@@ -138,12 +138,12 @@ def _other_diagonal(editor: Editor, call: Call) -> Rewrites:
 
 
 def _mirrored_triangle(editor: Editor, call: Call) -> Rewrites:
-    """`triu(M, 1)` for `tril(M, -1)`."""
-    other = {"triu": "tril", "tril": "triu"}.get(call.name)
+    """`triu(M, 1)` for `tril(M, -1)`, and the same for their `_indices`."""
+    other = {"triu": "tril", "tril": "triu"}.get(call.name[:4])
     values = call.values
     diagonal = {"1": "-1", "-1": "1"}.get(editor.text(values[-1])) if values else None
     if other and diagonal:
-        function = editor.text(call.node.func).removesuffix(call.name) + other
+        function = editor.text(call.node.func).removesuffix(call.name) + other + call.name[4:]
         yield 1, editor.replaced(call.node, (call.node.func, function), (values[-1], diagonal))
 
 

@@ -59,7 +59,7 @@ def _other_problems(trace: Trace) -> Iterator[Problem]:
     if problem.has(window.Window):
         for size in window.SIZES:
             windows = window.meanings(size, is_causal=False)
-            narrow = (each for each in windows if not each.visible(problem).all())
+            narrow = (each for each in windows if not each.visible(problem)[-1].all())
             yield from map(problem.without(window.Window).adding, narrow)
     for given in {mask.PAIRS, mask.PADDING}.intersection(problem.features):
         others = tuple(feature for feature in problem.features if feature != given)
