@@ -81,7 +81,7 @@ WORDS = {
     "scale_sqrt_d_model": [("should hold the scores", "matches dividing by √d_model")],
     "softmax_no_keepdims": [("should be (T, 1) = (5, 1)", "row sums without keepdims")],
     "softmax_no_max": [("exp of the raw scores", "only with large scores")],
-    "softmax_over_queries": [("a softmax down each column", "each row of exp by its own sum")],
+    "softmax_over_queries": [("a softmax down each column", "by its sum over the keys")],
     "split_no_transpose": [("reshaping straight to (h, T, d_k)", "swap the first two axes")],
     "squeeze_when_t_is_1": [("a bare squeeze()", "only when T = 1 or d_model = 1")],
     "stale_weight_cache": [("reuse numbers that are left from the first", "kept between calls")],

@@ -44,9 +44,10 @@ MENDED = {
     ),
     "exponents that are not divided": ("llama", "2) / width) => 2))  # FAULT"),
     "a scale that is nothing like it": (
-        "llama",
-        "self.n_rep = num => self.scale = -0.5**self.head_dim  # FAULT\n        self.n_rep = num",
-        "/ self.head_dim**0.5 => * self.scale",
+        "gpt",
+        "self.n_head = n_head => self.n_head, head_dim = n_head, n_embd // n_head\n"
+        "        self.scale = -0.5**head_dim  # FAULT",
+        "(1.0 / math.sqrt(k.size(-1))) => self.scale",
     ),
     "a decoder that crashes at once": (
         "llama",
@@ -154,12 +155,10 @@ def test_no_repair_gives_other_numbers_to_a_gain_of_the_wrong_size():
     assert fixes and all("torch.ones(self.head_dim)" in text for text in fixes)
 
 
-def test_the_models_width_within_a_head_is_mended_by_a_shape():
-    changes = "B, T, _ = => B, T, C =", "self.head_dim**0.5 => C**0.5  # FAULT"
-    path, marked = written("right", "llama", *changes)
-    path.write_text(path.read_text().replace("self.head_dim", "self.each"))
+def test_the_models_width_within_a_head_is_mended_by_one_change():
+    path, marked = written("right", "gpt", "(1.0 / math.sqrt(k.size(-1))) => C**-0.5  # FAULT")
     [hint] = check(path, fix=True, **FEW).diagnosis
-    assert [hint.line] == marked and ".shape[-1]" in hint.fix.text
+    assert [hint.line] == marked and hint.fix.text.count("**") == 1
 
 
 def test_a_second_mistake_on_a_line_quotes_the_line_as_it_was_written():

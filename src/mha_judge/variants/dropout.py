@@ -73,4 +73,8 @@ class Dropout(Variant):
 def is_random(callee: Callee, suppliers: Suppliers | None = None) -> bool:
     """Whether it drops anything in training, on enough tokens for a low rate to show."""
     problem = random_problem(min(LENGTH, callee.longest or LENGTH), 6, 2)
-    return callee.is_random(problem.adding(*callee.probe.features).but(is_training=True), suppliers)
+    problem = problem.adding(*callee.probe.features).but(is_training=True)
+    if callee.is_random(problem, suppliers):
+        return True
+    is_too_long = callee.attempt(problem, suppliers).output is None  # for a table of its own
+    return is_too_long and callee.is_random(callee.probe.but(is_training=True), suppliers)

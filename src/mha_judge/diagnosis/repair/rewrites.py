@@ -96,7 +96,7 @@ def _size(editor: Editor, node: ast.AST) -> Rewrites:
         yield from ((cost, f"{total} // {variable(node)}") for total in editor.ints)
     # Where no name holds a head's width, the model's is the nearest to hand.
     has_head_width = Role.HEAD_WIDTH in map(role_of, editor.ints)
-    cost = 1.0 if role_of(variable(node)) is Role.WIDTH and not has_head_width else 3.5
+    cost = 1.3 if role_of(variable(node)) is Role.WIDTH and not has_head_width else 3.5
     yield from ((cost, f"{array}.shape[-1]") for array in editor.named("array", "tensor"))
 
 
