@@ -167,3 +167,9 @@ def test_a_second_mistake_on_a_line_quotes_the_line_as_it_was_written():
     report = check(path, verbose=True, **FEW)
     quoted = [line.split("  ", 2)[2] for line in str(report).split("\n") if "attempt.py:" in line]
     assert quoted and all(line.strip() in path.read_text() for line in quoted)
+
+
+def test_a_rotation_that_crashes_is_not_mended_by_dropping_it():
+    path, _ = written("right", "llama", "positions, self.head_dim => positions, x.size(-1)")
+    hints = check(path, fix=True, **FEW).diagnosis
+    assert hints and not any(hint.fix and "rotate" in hint.fix.old for hint in hints)

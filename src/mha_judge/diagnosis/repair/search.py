@@ -252,7 +252,9 @@ class Search:
                 return self._may_be_judged_anew(edit)
             return self.trace.has_unmeasured_rotation and not edit.removes
         failure = self.trace.failure
-        if edit.removes and failure and self.trace.run.crash and self.trace.given_table(failure):
+        at_a_table = failure and self.trace.given_table(failure)
+        may_be_needed = at_a_table or self.trace.has_unmeasured_rotation
+        if edit.removes and self.trace.run.crash and may_be_needed:
             return False  # it would drop a mask or a rotation that only has the wrong size
         # As smaller scores would, to put an overflow off. A guess may rightly make it causal.
         if score.gain != ALL_OF_IT and self._breaks_the_ordinary(edit):
