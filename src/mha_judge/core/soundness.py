@@ -302,7 +302,8 @@ def _use_for(core: Core, part: str | None, uses: list[Operation]) -> Operation |
     """The use of a layer that gives the idle one's part, if its name tells that."""
     if part not in (parts := _parts(core)):
         return uses[-1] if part == "O" else None
-    return next((use for use in uses if use in ancestors(parts[part])), None)
+    before = ancestors(parts[part])
+    return next((use for use in uses if use in before), None)
 
 
 def _is_a_forgotten_norm(core: Core, weight: str) -> bool:

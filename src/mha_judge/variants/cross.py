@@ -71,10 +71,10 @@ class CrossAttention(Variant):
         )
 
     def allows(self, callee: Callee, problem: Problem) -> bool:
-        hides = any(feature.visible(problem) is not None for feature in problem.features)
-        hides_other_keys = hides and not problem.is_self_attention
-        can_be_judged = not (hides_other_keys and callee.traits.has_unset_weights)
-        return can_be_judged and super().allows(callee, problem)
+        lacks_a_reference = callee.traits.has_unset_weights and not problem.is_self_attention
+        if lacks_a_reference and any(f.visible(problem) is not None for f in problem.features):
+            return False
+        return super().allows(callee, problem)
 
 
 def has_separate_keys(callee: Callee) -> bool:

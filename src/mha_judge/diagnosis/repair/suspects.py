@@ -63,8 +63,8 @@ class Suspects:
 
     def called_by(self, node: ast.AST) -> list[ast.stmt]:
         """The statements of the helpers that this node's own statement calls."""
-        statement = self.code.statement(node)
-        return [other for other in self._linked[statement] if other not in self.callers(node)]
+        statement, callers = self.code.statement(node), self.callers(node)
+        return [other for other in self._linked[statement] if other not in callers]
 
     def callers(self, node: ast.AST) -> list[ast.stmt]:
         """The statements that call the function around this node."""
