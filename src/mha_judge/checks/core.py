@@ -14,8 +14,9 @@ from ..calling.properties import Found, Property, fault, held, limit, unknown
 from ..calling.wiring import OWN_WEIGHTS
 from ..core import positions, soundness
 from ..core.runs import Runs, dependence
-from ..core.search import Crashing, Examined, OnOwnWeights
+from ..core.search import Crashing
 from ..core.structure import Core, NoCore
+from ..core.subject import Examined, OnOwnWeights
 from ..inference.subject import Subject
 from ..messages import Joined, Message, Plural
 from ..source.names import Role

@@ -17,7 +17,7 @@ from ..attention.backward import gradient_of_x, upstream
 from ..attention.problem import Array, Problem
 from ..attention.recipes import random_problem, transparent
 from ..calling.properties import Found, fault, held
-from ..core.search import OnOwnWeights
+from ..core.subject import OnOwnWeights
 from ..inference.subject import Subject
 from ..messages import Joined, Message
 from ..origins import Line, is_users

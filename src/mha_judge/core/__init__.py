@@ -7,5 +7,8 @@ layer runs, and tests it alone.
 - `runs.py` records calls, and follows a value back to where it was made.
 - `structure.py` finds the core, by which tokens each number depends on.
 - `soundness.py`, `scale.py` and `positions.py` hold it to what attention must do.
-- `search.py` finds a way to call the layer. The layer then serves as its own reference.
+- `attempts.py` and `search.py` find a way to call the layer, and `crashes.py` says whose fault it
+  is if none runs.
+- In `subject.py`, the layer then serves as its own reference.
+- `extras.py` tells the layers that need all this from plain attention with a slip.
 """

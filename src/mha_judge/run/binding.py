@@ -11,14 +11,9 @@ from ..calling.properties import Found
 from ..checks import CHECKS
 from ..checks.core import feature_checks
 from ..checks.laws import held_to_laws
-from ..core.search import (
-    OnOwnWeights,
-    Own,
-    cannot_be_wired,
-    does_more_than_attention,
-    has_a_norm,
-    on_own_weights,
-)
+from ..core.extras import does_more_than_attention, has_a_norm
+from ..core.search import Crashing, Own, cannot_be_wired, on_own_weights
+from ..core.subject import OnOwnWeights
 from ..inference.declining import Step, declined
 from ..inference.description import form_of
 from ..inference.infer import examine, infer
@@ -92,4 +87,6 @@ def _plainly_on_own_weights(target: Target, by_core: Callable[[], Own | None]) -
     if cannot_be_wired(target):
         return by_core()
     own = by_core() if target.declared.mentions("(?:layer|rms)_?norm") else None
-    return own if own and has_a_norm(own) else None
+    if isinstance(own, Crashing):  # which may hide the norm
+        return own
+    return own if own and has_a_norm(own.core) else None

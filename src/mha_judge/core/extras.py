@@ -1,0 +1,37 @@
+"""Work around the attention, such as a norm, a cap or a residual, which no reference has."""
+
+from __future__ import annotations
+
+from ..arrays import TORCH
+from ..inference.subject import Subject
+from .runs import MOVES, Runs, ancestors, way_back
+from .structure import Core
+
+NORMS = {"rsqrt", "native_layer_norm", "fused_rms_norm", "native_group_norm", "native_batch_norm"}
+# Plain attention needs none of these on its tokens.
+EXTRA_WORK = {"tanh", "sigmoid", "relu", "gelu", "silu", "linalg_vector_norm", "var", "std", "mean"}
+EXTRA_WORK |= NORMS
+
+
+def does_more_than_attention(subject: Subject) -> bool:
+    """Whether code that is not right by the reference runs a norm, a cap or a residual."""
+    if subject.convention.library is not TORCH or subject.target.is_step:
+        return False
+    sharp = subject.probe.but(X=10 * subject.probe.X)  # small scores would hide a soft cap
+    if subject.works and subject.attempt(sharp).right:
+        return False
+    if subject.declared.mentions("^(?!use_|with_).*alibi") and not subject.works:
+        return True
+    for operation in Runs(subject.prober, subject.convention, subject.probe).record().operations:
+        data = [value for value in operation.inputs if value.is_data]
+        is_input = [all(op.name in MOVES for op in way_back(v, lambda _: False)) for v in data]
+        is_residual = operation.name == "add" and sorted(is_input) == [False, True]
+        if is_residual or (data and operation.name in EXTRA_WORK):
+            return True
+    return False
+
+
+def has_a_norm(core: Core) -> bool:
+    """Whether one leads to its result."""
+    steps = (op for value in core.base.returned[:1] for op in ancestors(value))
+    return any(op.name in NORMS and any(value.is_data for value in op.inputs) for op in steps)
