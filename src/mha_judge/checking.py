@@ -246,7 +246,7 @@ def report_on(
         results, total = results + of_checks, len(cases) + len(of_checks)
         judgement = Judgement(form, results, findings, total, submission.task, checked)
         on_verdict(judgement)
-        if form and any(result.verdict.is_wrong for result in results):
+        if any(r.verdict.is_wrong and (form or r.outcome.found) for r in results):
             from .diagnosis.diagnose import diagnose  # an accepted run need not load it
 
             findings = diagnose(submission, options.limits, results, fix=options.fix, runner=runner)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import dis
 import inspect
 import textwrap
@@ -13,6 +14,7 @@ from typing import Any, NamedTuple
 
 from .arrays import MISSPELT, TORCH
 from .origins import Line, is_users
+from .signatures import signature_of
 
 READS_AN_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
 READS_A_GLOBAL = ("LOAD_GLOBAL", "LOAD_NAME")
@@ -100,6 +102,8 @@ class Crash:
         """Whether no other way of calling the code could get past this line."""
         if isinstance(self.error, NameError) or self.is_stub or self.lacks_set_up:
             return True
+        if self.takes_size_for_a_shape:
+            return True
         return bool(self.missing_attribute) and inspect.ismodule(self.global_named(self.owner))
 
     @property
@@ -136,6 +140,32 @@ class Crash:
     def is_in_a_store(self) -> bool:
         """Whether it failed in writing into part of an array, as in `cache[:, :T] = k`."""
         return any(step.opname in STORES_A_PART for step in self._last_steps[-1:])
+
+    def misfits(self, call: ast.AST) -> bool:
+        """Whether this call gives a function too few or too many arguments, whatever they are."""
+        if not (isinstance(self.error, TypeError) and isinstance(call, ast.Call)):
+            return False
+        function = self.global_named(ast.unparse(call.func).split("."))
+        keywords = [keyword.arg for keyword in call.keywords]
+        is_unpacked = None in keywords or any(isinstance(arg, ast.Starred) for arg in call.args)
+        if is_unpacked or not (inspect.isfunction(function) or inspect.isclass(function)):
+            return False
+        try:
+            signature = signature_of(function)
+        except (ValueError, TypeError):  # it is compiled
+            return False
+        try:
+            signature.bind(*call.args, **dict.fromkeys(map(str, keywords)))
+        except TypeError:
+            return True
+        return False
+
+    @property
+    def takes_size_for_a_shape(self) -> bool:
+        """Whether it unpacks `x.size`, which is a number in NumPy and a method in PyTorch."""
+        steps = [(step.opname, step.argval) for step in self._last_steps[-2:]]
+        unpacks = len(steps) == 2 and steps[1][0] == "UNPACK_SEQUENCE"
+        return unpacks and isinstance(self.error, TypeError) and steps[0] == ("LOAD_ATTR", "size")
 
     def _is_own(self, entry: TracebackType) -> bool:
         return is_users(entry.tb_frame) or entry.tb_frame.f_globals is self._scope

@@ -13,6 +13,7 @@ from .diagnosis.finding import Finding
 from .messages import Joined, Message, Text
 from .run.outcome import Verdict
 from .run.verdicts import Checked, Result, overall, smallest_failure
+from .variants.batch import Batches
 from .variants.variant import Coverage, Task
 
 
@@ -159,7 +160,7 @@ def tested(form: Form, every: Sequence[Result], required: Sequence[str]) -> Iter
         yield Tested("core", overall(plain), Message("against the reference"))
     for name, coverage in form.coverage.items():
         if using := [r for r in results if set(r.problem.features) & set(coverage.features)]:
-            deciding = plain if _is_built_in(coverage, form) else _not_explained(using, results)
+            deciding = plain if _is_built_in(coverage, form) else _deciding(name, results, form)
             yield Tested(name, overall(deciding or using), coverage.detail, coverage.brief)
 
 
@@ -179,7 +180,18 @@ def _is_built_in(coverage: Coverage, form: Form) -> bool:
     return set(coverage.features) <= set(form.always)
 
 
-def _not_explained(using: list[Result], results: Sequence[Result]) -> list[Result]:
-    """The results, but for those whose features hold all those of a simpler failure."""
-    failures = [set(r.problem.features) for r in results if r.verdict is not Verdict.AC]
-    return [r for r in using if not any(failed < set(r.problem.features) for failed in failures)]
+def _deciding(name: str, results: Sequence[Result], form: Form) -> list[Result]:
+    """The results that use a variant, but for those that also use all of a simpler failure's."""
+    used = [_variants_in(result, form) for result in results]
+    failures = [some for some, r in zip(used, results) if r.verdict is not Verdict.AC]
+    return [
+        result
+        for some, result in zip(used, results)
+        if name in some and not any(failed < some for failed in failures)
+    ]
+
+
+def _variants_in(result: Result, form: Form) -> set[str]:
+    asked = set(result.problem.features) - set(form.always)
+    names = {name for name, covered in form.coverage.items() if asked & {*covered.features}}
+    return names - {Batches.name} if len(names) > 2 else names  # every pair comes in a batch

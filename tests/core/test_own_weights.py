@@ -1,11 +1,14 @@
 """A layer that no reference serves is judged by its core, and a spoilt twin names its line."""
 
+import gc
 import re
+import weakref
 
 import pytest
 
 from forms import CROSS, Judged, text
 from mha_judge import UsageError, check
+from mha_judge.arrays.operations import Recording
 from support import ROOT, run, write
 
 pytestmark = pytest.mark.torch
@@ -332,3 +335,17 @@ def test_a_cache_may_come_back_in_a_dict():
         'self.out(H), (latent, place) => {"output": self.out(H), "cache": [latent, place, None]}',
     )
     assert Judged(source).verdict == "AC"
+
+
+def test_a_recorded_call_does_not_keep_its_layer_alive():
+    torch = pytest.importorskip("torch")
+    layer, x = torch.nn.Linear(2, 2), torch.ones(1, 2)
+    weight, recording = weakref.ref(layer.weight), Recording({}, keeps_all=False)
+    with torch.no_grad(), recording.of({"x": x}, {"weight": layer.weight}):
+        layer(x)
+    gc.disable()
+    try:
+        del layer, recording
+        assert weight() is None
+    finally:
+        gc.enable()

@@ -76,6 +76,23 @@ MENDED = {
         "folded",
         "if key_padding_mask is not None: => if key is not None:  # FAULT",
     ),
+    "a test of an input, which is always there": (
+        "folded",
+        "if key_padding_mask is not None: => if value is not None:  # FAULT",
+    ),
+    "halves that are swapped with no sign": (
+        "llama",
+        "[-second, first], dim=-1) * sin => [second, first], dim=-1) * sin  # FAULT",
+    ),
+    "a sum for the maximum, which only a mask shows": (
+        "helpers",
+        "np.max(x, axis=-1, keepdims=True) => np.sum(x, axis=-1, keepdims=True)  # FAULT",
+    ),
+    "a scale that is set and never used": (
+        "llama",
+        "self.n_rep = => self.scale = self.head_dim**-0.5\n        self.n_rep =",
+        " / self.head_dim**0.5 =>   # FAULT",
+    ),
     "two ends of a window that never meet": (
         "windowed",
         "(distance >= 0) & (distance < window_size) => "
@@ -107,6 +124,40 @@ def test_positions_that_count_the_heads_are_named():
     )
     hint = check(path, **FEW).diagnosis[0]
     assert [hint.line] == marked and "number of heads" in hint.message
+
+
+def test_a_call_that_is_not_told_the_position_is_named():
+    path, marked = written(
+        "right",
+        "llama",
+        "def rotate(x, cos, sin): => def rotate(x):\n"
+        "    cos, sin = tables(torch.arange(x.size(2)), x.size(3))",
+        "        positions = torch.arange(past, past + T)\n => ",
+        "        cos, sin = tables(positions, self.head_dim)\n => ",
+        "rotate(q, cos, sin) => rotate(q)  # FAULT",
+        "rotate(k, cos, sin) => rotate(k)",
+    )
+    report = check(path, **FEW)
+    assert [report.diagnosis[0].line] == marked and "counts from 0" in report.diagnosis[0].message
+    assert {f.name for f in report.features if f.verdict != "AC"} == {"cache"}
+
+
+def test_a_missing_softmax_goes_before_the_dropout():
+    path, _ = written(
+        "right",
+        "llama",
+        "out = scores.softmax(dim=-1) @ v => scores = self.dropout(scores)\n"
+        "        out = scores @ v",
+        "self.n_rep = => self.dropout = nn.Dropout(0.1); self.n_rep =",
+    )
+    [hint] = check(path, fix=True, **FEW).diagnosis
+    assert check(mended(path, [hint]), **FEW).accepted
+
+
+def test_a_rotation_that_crashes_within_is_not_mended_by_dropping_its_calls():
+    path, _ = written("right", "llama", "x.chunk(2, dim=-1) => x.halves()")
+    hints = check(path, fix=True, **FEW).diagnosis
+    assert hints and not any(hint.fix and "rotate(" in hint.fix.old for hint in hints)
 
 
 def test_keys_that_are_turned_again_are_named():

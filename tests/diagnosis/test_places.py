@@ -339,3 +339,42 @@ def test_a_mask_that_is_written_through_an_index_gets_its_line():
         "    return E / E.sum(axis=-1, keepdims=True) @ V\n"
     )
     assert check(write("attempt.py", source), causal=True, **FEW).diagnosis[0].line == 4
+
+
+KEPT_INSIDE = """
+import numpy as np
+
+
+class CachedAttention:
+    def __init__(self, W_q, W_k, W_v, n_heads):
+        self.weights, self.n_heads = (W_q, W_k, W_v), n_heads
+        self.keys = self.values = None
+
+    def __call__(self, x):
+        T, d = x.shape
+        q, k, v = ((x @ W).reshape(T, self.n_heads, -1).swapaxes(0, 1) for W in self.weights)
+        if self.keys is not None:
+            k = np.concatenate([self.keys, k], axis=1)
+            v = np.concatenate([self.values, v], axis=1)
+{store}
+        scores = q @ k.swapaxes(1, 2) / np.sqrt(q.shape[-1])
+        scores = np.where(np.tri(T, k.shape[1], k.shape[1] - T), scores, -np.inf)
+        weights = np.exp(scores - scores.max(-1, keepdims=True))
+        return (weights / weights.sum(-1, keepdims=True) @ v).swapaxes(0, 1).reshape(T, d)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("store", "line"),
+    [
+        ("        self.keys, self.values = k, q", 16),
+        ("        else:\n            self.keys, self.values = k, v", 17),
+    ],
+    ids=["a crash in the third call", "only the prompt is kept"],
+)
+def test_a_cache_inside_that_is_stored_wrongly_is_named_and_mended(store, line):
+    path = write("attempt.py", KEPT_INSIDE.format(store=store))
+    [hint] = check(path, fix=True, **FEW).diagnosis
+    assert hint.line == line
+    assert check(mended(path, [hint]), **FEW).accepted

@@ -85,9 +85,10 @@ def test_a_rotation_may_be_an_object_of_a_neighbours_class():
     assert check(write("attempt.py", f"{imports}class Attention{layer}"), **QUICK).accepted
 
 
-def test_a_package_is_not_hidden_by_a_file_of_its_own_name():
+@pytest.mark.parametrize("marker", ["model/__init__.py", "model/other.py"])
+def test_a_package_is_not_hidden_by_a_file_of_its_own_name(marker):
     top, layer = text(DECODER).split("class Attention")
-    write("model/__init__.py", "")
+    write(marker, "")
     write("model/model.py", "")
     write("model/rope.py", top)
     imports = "import torch\nfrom torch import nn\nfrom model.rope import rotate\n"
@@ -307,3 +308,64 @@ def test_a_cache_for_one_sequence_is_declined():
     kept = "self.wq, self.wo = => self.cache = torch.zeros(1, d_model); self.wq, self.wo ="
     source = text(DECODER, kept, "B, T, _ = => self.cache[:] = x[:, 0].detach(); B, T, _ =")
     assert "holds one sequence" in run(write("attempt.py", source)).stdout
+
+
+def test_a_word_that_a_setting_is_compared_with_is_no_switch():
+    changes = [
+        "class Attention => class Config:\n    positions = 'learned'\n\nclass Attention",
+        configured("self.turns = config.positions == 'rope'"),
+        "q, k = rotate( => if self.turns: q, k = rotate(",
+    ]
+    judged = Judged(text(DECODER, *changes))
+    assert judged.verdict == "AC" and "rope" not in judged.tested, judged.message
+
+
+def test_a_configuration_keeps_its_authors_base():
+    changes = [
+        "class Attention => class Config:\n    rope_theta = 150000.0\n\nclass Attention",
+        configured("assert config.rope_theta > 1e5"),
+    ]
+    assert Judged(text(DECODER, *changes)).verdict == "AC"
+
+
+@pytest.mark.parametrize(("needed", "is_tested"), [("max_seq_len", True), ("spacing", False)])
+def test_a_switch_may_need_a_parameter_that_is_none_by_default(needed, is_tested):
+    changes = [
+        f"n_kv_heads): => n_kv_heads, use_rope=False, {needed}=None):",
+        f"self.wq, self.wo = => self.turns = use_rope and {needed} > 0\n        self.wq, self.wo =",
+        "q, k = rotate( => if self.turns: q, k = rotate(",
+    ]
+    judged = Judged(text(DECODER, *changes))
+    assert judged.verdict == "AC", judged.message
+    assert "rope" in (judged.tested if is_tested else judged.untested)
+
+
+def test_an_optional_rotation_that_is_called_is_no_table():
+    changes = [
+        NORMED,
+        "past_kv=None): => past_kv=None, rotary_fn=None):",
+        "q, k = rotate(q, seen), rotate(k, seen) => if rotary_fn: q, k = rotary_fn(q, k)",
+    ]
+    judged = Judged(text(DECODER, *changes))
+    assert judged.verdict == "AC" and "rotary_fn" in judged.untested, judged.message
+
+
+def test_an_annotation_may_ask_for_a_rotation():
+    changes = [
+        "class Attention => class Rotary(nn.Module):\n    def forward(self, x, start):\n"
+        "        return rotate(x, start)\n\nclass Attention",
+        "n_kv_heads): => n_kv_heads, pe: Rotary):",
+        "self.wq, self.wo = => self.pe = pe\n        self.wq, self.wo =",
+        "rotate(q, seen), rotate(k, seen) => self.pe(q, seen), self.pe(k, seen)",
+    ]
+    judged = Judged(text(DECODER, *changes))
+    assert judged.verdict == "AC" and "rope" in judged.tested, judged.message
+
+
+def test_a_cache_that_a_method_sets_up_is_listed_as_untested():
+    changes = [
+        "    def forward(self, x, past_kv=None): =>     def setup_cache(self):\n"
+        "        self.past = []\n\n    def forward(self, x):\n        past_kv = None"
+    ]
+    judged = Judged(text(DECODER, *changes))
+    assert judged.verdict == "AC" and "set it up" in judged.untested["cache"]

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cache
+from math import prod
 from typing import Any
 
 from ..messages import Message
@@ -15,6 +16,7 @@ from ..messages import Message
 GPU = re.compile(r"(?:cuda|mps|xpu)(?::\d+)?")
 KNOWN_AS = {"multi_head_attention_forward": "MultiheadAttention"}  # the layer that calls it
 FUSED = "scaled_dot_product_attention"
+FACTORIES = ("empty", "zeros", "ones", "full", "rand", "randn")
 ON_THE_CPU = Message("it names a GPU, and was run on the CPU")
 
 
@@ -89,6 +91,19 @@ def adapting() -> Iterator[Adapter]:
             stack.enter_context(intercepting(adapter.operate))
             stack.enter_context(as_plain_python(torch))
         yield adapter
+
+
+def making_at_most(count: int) -> Any:
+    """A block in which a new tensor of more numbers raises MemoryError at once."""
+
+    def operate(function: Any, args: Any, keywords: Any) -> Any:
+        if getattr(function, "__name__", "") in FACTORIES and args:
+            sides = args[0] if isinstance(args[0], (tuple, list)) else args
+            if prod(sides) > count:
+                raise MemoryError
+        return function(*args, **keywords)
+
+    return intercepting(operate)
 
 
 def intercepting(operate: Callable[[Any, Any, Any], Any]) -> Any:

@@ -72,6 +72,7 @@ class Recording:
             switches.enable_flash_sdp(False)
             self._mode = _mode_class()()
             self._mode.operate = self._operate
+            undo.callback(delattr, self, "_mode")  # the cycle would keep each run's layer alive
             with self._mode:
                 yield
 

@@ -183,9 +183,10 @@ class Problem(NamedTuple):
     def without(self, kind: type[Feature]) -> Problem:
         return self.but(features=tuple(f for f in self.features if not isinstance(f, kind)))
 
-    def negating(self, token: int) -> Problem:
+    def changing(self, token: int) -> Problem:
+        """With one token's direction and length changed, since a norm may see only one of them."""
         X = self.X.copy()
-        X[token] *= -1
+        X[token] *= -1.5
         return self.but(X=X)
 
     def but(self, **changes: Any) -> Problem:

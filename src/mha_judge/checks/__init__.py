@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from . import calls, core, dropout, gradients, masks, sequences
+from . import calls, core, dropout, gradients, masks, sequences, sizes
 from .check import CHECKS
 
-__all__ = ["CHECKS", "calls", "core", "dropout", "gradients", "masks", "sequences"]
+__all__ = ["CHECKS", "calls", "core", "dropout", "gradients", "masks", "sequences", "sizes"]

@@ -4,28 +4,24 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ..arrays import NUMPY, TORCH, shape_of
-from ..arrays.slots import weight_slots
+from ..arrays import NUMPY, TORCH
 from ..attention.problem import Problem
 from ..calling.call import Ready
-from ..calling.form import ROOMY
 from ..calling.properties import Found, fault, held, limit
-from ..calling.wiring import OWN_WEIGHTS
 from ..inference.prober import Tried
 from ..inference.subject import Subject
 from ..messages import Joined, Message
 from ..source.names import Role
 from ..source.text import Excerpt
-from ..variants import backward, batch, cache, cross, groups, mask
-from ..variants.parameters import DEFAULT, Fixed, Site, Supplier
+from ..variants import backward, batch, cache, cross, mask
+from ..variants.parameters import DEFAULT, Fixed
 from ..variants.variant import ROUNDING
 from .check import check, names_limit
-from .core import examined_with, fault_with
+from .core import fault_with
 
 MAY_REMEMBER = "memory|^mems?$|history|recurren"
 ADDS_A_STEP = "(?:use|with|apply|enable)?(?:alibi|qknorm)"
@@ -149,88 +145,7 @@ def switch_has_an_effect(subject: Subject) -> Found | None:
     return held(varied=tested) if tested else None
 
 
-class TwiceAsWide(Supplier):
-    def value(self, problem: Problem) -> int:
-        return 2 * problem.d_model
-
-
-@check("other_width", Message("its scale is right where its output is wider than its input"))
-def scale_follows_its_own_width(subject: Subject) -> Found | None:
-    widths = [p for p in subject.convention.parameters_for(Role.WIDTH) if p.site is not Site.CALL]
-    outer = [parameter for parameter in widths if parameter.is_named(".*out.*")]
-    if not (subject.traits.is_module and 0 < len(outer) < len(widths)):
-        return None
-    examined = examined_with(subject, dict.fromkeys(outer, TwiceAsWide()))
-    if not examined or examined.broken:  # it may need the two alike, as for a residual
-        return None
-    if not (found := examined.scale):
-        return held()
-    if found.counts != "fault":
-        return None
-    seen = Message("where {name} is twice the tokens' width, {seen}", name=outer[0].name)
-    cause = Message("divide by the root of a query's width, which need not be the tokens'.")
-    return found._replace(sentence=seen.filled(seen=found.sentence), cause=cause)
-
-
-@check("key_heads", Message("it runs with fewer key heads than heads"))
-def runs_with_fewer_key_heads(subject: Subject) -> Found | None:
-    """For layers that could not be judged with their number. Latent ones may rightly need all."""
-    counts = [p for p in subject.suppliers(groups.KeyHeads) if p.is_named(groups.KEY_HEADS)]
-    is_ungrouped = subject.traits.has_unset_weights and not subject.probe.has(groups.Groups)
-    is_offered = is_ungrouped and not subject.declared.mentions("latent|lora|mla|compress")
-    offered = [count for count in counts if is_offered and count.site is Site.CONSTRUCTOR]
-    if not (offered or any(count.name in subject.not_tested for count in counts)):
-        return None
-    on_its_own = replace(subject.convention, wiring=OWN_WEIGHTS)
-    tried = subject.prober.unjudged().attempt(on_its_own, subject.probe.adding(groups.SOME))
-    if not tried.crash or tried.refused:
-        return None
-    seen = Message("with fewer key heads, it crashes with {error}", error=tried.crash.brief)
-    cause = Message("its layers for K and V need d_k outputs for each key head.")
-    if not (layer := _misfit_for_groups(subject, tried.problem)):
-        cause = Message("each head needs the keys and values of its group, so repeat those.")
-    stores = subject.target.stores(layer, lambda function: function.name == "__init__")
-    at = subject.target.excerpt_of(stores[0]) if len(stores) == 1 else None
-    return fault(seen, "projection", cause, at, crashes=True)
-
-
-def _misfit_for_groups(subject: Subject, grouped: Problem) -> str:
-    """The first of the layers for K and V whose weight has the wrong shape. Empty if none has."""
-    parts = TORCH.named_parts(subject.prober.built(subject.convention, grouped))
-    wanted = grouped.key_heads * grouped.d_k, grouped.d_model
-    layers = subject.convention.wiring.callable_layers()
-    for name in (layers.get("K", ""), layers.get("V", "")):
-        if shape_of(getattr(parts.get(name), "weight", None)) not in ((), wanted):
-            return name
-    return ""
-
-
 # ---- Limits
-
-
-class TwiceTheHeads(Supplier):
-    def value(self, problem: Problem) -> int:
-        return 2 * problem.h
-
-
-@names_limit("head_width", Message("its heads together may be wider than its tokens"))
-def takes_any_head_width(subject: Subject) -> Found | None:
-    """For a module whose layers all follow a parameter for a head's width."""
-    convention = subject.convention
-    if not (subject.traits.is_module and convention.takes(Role.HEAD_WIDTH)):
-        return None
-    counts = dict.fromkeys(convention.parameters_for(Role.HEADS), TwiceTheHeads())
-    more = replace(convention.supplying(counts), wiring=OWN_WEIGHTS)
-    if not subject.traits.has_unset_weights:  # its width must divide among them
-        more = more.with_form(always=(ROOMY, *subject.always))
-    problem = subject.prober.fitted(more, subject.probe)
-    shapes = [slot.shape for slot in weight_slots(subject.prober.built(more, problem))]
-    if (problem.d_model, 2 * problem.d_model) not in shapes:  # its output layer does not follow
-        return None
-    tried = subject.prober.unjudged().attempt(more, problem)
-    if not tried.crash or tried.refused:
-        return None
-    return limit(Message("it crashes unless h × d_k is d_model, though its layers allow any width"))
 
 
 @names_limit("in_place", Message("it leaves its arguments as they were"))

@@ -13,6 +13,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple, Optional
 
+from ..attention.problem import Feature
 from ..calling.properties import Found, Property
 from ..inference.subject import Subject
 from ..messages import Text
@@ -29,9 +30,11 @@ class Check(NamedTuple):
 CHECKS: dict[str, Check] = {}
 
 
-def check(name: str, about: Text, feature: str = "") -> Callable[[Test], Test]:
+def check(
+    name: str, about: Text, feature: str = "", calls_with: tuple[Feature, ...] = ()
+) -> Callable[[Test], Test]:
     """A decorator for a check that can find a fault. Its case is `form/<name>`."""
-    return _adding(Property(name, about, feature))
+    return _adding(Property(name, about, feature, features=calls_with))
 
 
 def names_limit(name: str, about: Text, needs: str = "") -> Callable[[Test], Test]:

@@ -56,12 +56,11 @@ def scale_is_known(subject: OnOwnWeights) -> Found | None:
 @check("weights", Message("it uses all its weights"))
 @of_a_sound_core
 def weights_are_used(subject: OnOwnWeights) -> Found | None:
-    idle = dict.fromkeys(
-        name.rpartition(".")[0] or name for name in soundness.idle_weights(subject.core.base)
-    )
-    return (
-        unknown(Message("a plain call does not use {names}", names=Joined(idle))) if idle else None
-    )
+    idle = soundness.idle_weights(subject.core.base)
+    layers = [name.removesuffix(".weight") for name in idle]
+    names = [name for name in layers if name.rpartition(".")[0] not in layers]
+    seen = Message("a plain call does not use {names}", names=Joined(names))
+    return unknown(seen) if names else None
 
 
 @check("heads", Message("it has several heads, which differ"), "heads")

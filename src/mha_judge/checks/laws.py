@@ -10,16 +10,25 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..arrays import TORCH
 from ..calling.convention import Origin
 from ..calling.layouts import BATCH_FIRST, SEQUENCE_FIRST, SINGLE
 from ..calling.properties import Found, fault, held
+from ..core.runs import Runs, first_to_mix_tokens
+from ..inference.causality import is_always_causal
 from ..inference.signature import guessed
 from ..inference.subject import Subject
 from ..messages import Joined, Message, lines
-from ..source.text import Declined, NotLoaded, Unlawful
+from ..source.text import Declined, NotLoaded
 from ..variants import batch, cache, causal, mask
 
-SHOWN_OF_X = 400  # characters
+
+class Unlawful(NotLoaded):
+    """It breaks a law of attention, so it gets WA, though no case can be run."""
+
+    def __init__(self, text: Message, found: Found) -> None:
+        super().__init__(text)
+        self.found = found
 
 
 def held_to_laws(subject: Subject, refusal: Declined) -> NotLoaded:
@@ -37,12 +46,14 @@ def held_to_laws(subject: Subject, refusal: Declined) -> NotLoaded:
 
 
 def _unlawful(subject: Subject, law: Message, found: Found) -> Unlawful:
-    verdict = Message(
-        "{name} breaks a law of attention: {law}.\nWith {sizes}, {breach}.\nX = {X}",
-        name=subject.target.name,
-        X=str(subject.probe.X.round(3).tolist())[:SHOWN_OF_X],
-    )
-    return Unlawful(verdict.filled(law=law, sizes=subject.probe.dimensions, breach=found.sentence))
+    if subject.convention.library is TORCH and found.stage == "scores":
+        runs = Runs(subject.prober.unjudged(), subject.convention, subject.probe)
+        if at := runs.excerpt(first_to_mix_tokens(runs)):
+            cause = Message("this mixes the tokens before the scores, where no mask can hide one.")
+            found = found._replace(stage="projection", cause=cause, excerpt=at)
+    verdict = Message("{name} breaks a law of attention: {law}.\nWith {sizes}, {breach}.")
+    verdict = verdict.filled(name=subject.target.name, law=law, sizes=subject.probe.dimensions)
+    return Unlawful(verdict.filled(breach=found.sentence), found)
 
 
 def _prepare(subject: Subject) -> bool:
@@ -87,7 +98,7 @@ def hidden_token_changes_nothing(subject: Subject) -> Found | None:
     if not parameters:
         return None
     problem, has_run = subject.probe.adding(mask.HOLES), False
-    changed, other_rows = problem.negating(1), np.arange(problem.T) != 1
+    changed, other_rows = problem.changing(1), np.arange(problem.T) != 1
     for convention in mask.conventions(
         parameters[0], "B" in subject.layout, subject.task.mask_shape
     ):
@@ -99,17 +110,18 @@ def hidden_token_changes_nothing(subject: Subject) -> Found | None:
             has_run = True
     if not has_run:
         return None
-    seen = Message("with token 1 hidden by any kind of mask, other rows change if it is negated")
+    seen = Message("other rows change with token 1, whichever kind of mask hides it")
     return fault(seen, "scores")
 
 
 def later_token_changes_nothing(subject: Subject) -> Found | None:
-    if causal.ALWAYS not in subject.task.always:
+    is_asked = causal.ALWAYS in subject.task.always
+    if not (is_asked or (subject.task.may_be_causal and is_always_causal(subject))):
         return None
     problem = subject.probe.adding(causal.ALWAYS)
-    changed = subject.attempt(problem.negating(-1))
+    changed = subject.attempt(problem.changing(-1))
     if subject.attempt(problem).differs_from(changed, slice(-1)):
-        return fault(Message("earlier rows change when its last token is negated"), "scores")
+        return fault(Message("earlier rows change with its last token"), "scores")
     return held()
 
 

@@ -55,7 +55,7 @@ class Attempts:
 
 
 def tokens_meet(prober: Prober, tried: Tried) -> bool:
-    changed = prober.attempt(tried.convention, tried.problem.negating(2))
+    changed = prober.attempt(tried.convention, tried.problem.changing(2))
     return tried.differs_from(changed, np.arange(tried.problem.T) != 2)
 
 
@@ -97,7 +97,7 @@ def _features(signature: Signature) -> list[tuple[Feature, ...]]:
     offers_rope = any(isinstance(supply, (rope.Switch, rope.Table)) for supply in suppliers)
     turning = (rope.TURNED,) if offers_rope else ()
     has_groups = any(isinstance(supply, groups.KeyHeads) for supply in suppliers)
-    grouping = [(groups.SOME,), ()] if has_groups else [()]
+    grouping = [(groups.SOME,), ()] if has_groups and Role.HEADS in suppliers else [()]
     others = [] if guessed(signature) else OTHER_SIZES  # a guess may be a number of layers
     sizes = [ROOMY, *(replace(ROOMY, own=own) for own in others)]
     return [(roomy, *turning, *grouped) for roomy, grouped in product(sizes, grouping)]

@@ -17,6 +17,8 @@ def does_more_than_attention(subject: Subject) -> bool:
     """Whether code that is not right by the reference runs a norm, a cap or a residual."""
     if subject.convention.library is not TORCH or subject.target.is_step:
         return False
+    if subject.declared.is_titled("alibi") and not subject.has_positions:
+        return True  # even where its bias has no effect
     sharp = subject.probe.but(X=10 * subject.probe.X)  # small scores would hide a soft cap
     if subject.works and subject.attempt(sharp).right:
         return False

@@ -160,9 +160,9 @@ def leaks_the_future(core: Core) -> Found | None:
     """With large scores, a later token must still change nothing."""
     for sign in (1, -1):
         sharp = core.runs.problem.but(X=sign * SHARP * core.runs.problem.X)
-        first, second = (core.runs.record(p).output for p in (sharp, sharp.negating(-1)))
+        first, second = (core.runs.record(p).output for p in (sharp, sharp.changing(-1)))
         if first is None or second is None or dependence(first, [second])[:-1].any():
-            seen = Message("with large scores, earlier rows change when the last token is negated")
+            seen = Message("with large scores, earlier rows change with the last token")
             return _at_the_leak(core, seen)
     return None
 

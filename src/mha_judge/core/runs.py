@@ -121,6 +121,18 @@ def sole(bits: Array) -> Array:
     return np.where(is_one, np.log2(np.maximum(bits, 1)).astype(int), np.where(bits, -2, -1))
 
 
+def first_to_mix_tokens(runs: Runs) -> Operation | None:
+    """The first operation that makes one number of several tokens, unless it pairs them off."""
+    base, changed = runs.record(keeps_all=True), runs.with_each_token_changed(keeps_all=True)
+    if any(len(run.operations) != len(base.operations) for run in changed):
+        return None
+    for operation in base.operations:
+        each = (dependence_of(value, base, changed) for value in operation.outputs)
+        if any(bits is not None and (sole(bits) == -2).any() for bits in each):
+            return operation if sum(value.is_data for value in operation.inputs) == 1 else None
+    return None
+
+
 def way_back(value: Value, until: Callable[[Operation], bool]) -> Iterator[Operation]:
     """The operations that made a value, latest first, along the first input from the tokens."""
     while (operation := value.maker) and not until(operation):

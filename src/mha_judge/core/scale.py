@@ -92,6 +92,8 @@ def _compared(
         "1/√{width} = {want:.4g}"
     )
     seen = seen.filled(scale=scale, width=width, want=width**-0.5)
+    if scale < 0:  # any line on the way may have turned the sign
+        return fault(seen, "scores")
     product = core.base.products[scores.place].operation
     return fault(seen, "scores", at=_place(core, product, [*folded, *core.between]))
 

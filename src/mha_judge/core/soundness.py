@@ -34,6 +34,8 @@ IN_BLOCKS = "block|chunk|tile|window|local"
 
 def broken_structure(core: Core) -> Found | None:
     """The first fault that keeps its weights from being read. It settles the core's queries."""
+    if core.weightings and np.isnan(np.asarray(core.base.output)).any():
+        return fault(Message("its output holds NaN"), "unknown")
     if found := _tokens_out_of_place(core):
         return found
     if not core.weightings:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
 
 from ..attention.answer import Tolerance
 from ..attention.backward import Backward
@@ -26,7 +27,7 @@ from .finding import Finding, finding_of
 from .outputs import known, patterns, probes, visibility
 from .outputs.near_miss import near_miss
 from .problems import LIKE_ORDINARY, LONG, is_small
-from .repair.by_check import located
+from .repair.by_check import located, shows_its_cause
 from .repair.mending import Mending
 from .tracing.state import stale_read
 
@@ -68,7 +69,7 @@ def diagnose(
     if not failures:
         return []
     if failures[0].outcome.found:  # checks run only once all else is right
-        findings = _of_checks(failures, runner, seconds)
+        findings = _of_checks(failures, runner, seconds, fix)
         return findings if fix else [replace(finding, fix=None) for finding in findings]
     failure, cut_short = min(failures, key=lambda trial: trial.problem.X.size), []
     with ExitStack() as stack:
@@ -89,10 +90,13 @@ def diagnose(
     return findings if fix else [replace(finding, fix=None) for finding in findings]
 
 
-def _of_checks(failures: list[Trial], runner: BaseRunner | None, seconds: float) -> list[Finding]:
-    """Each check's own account. On own weights, an edit may give the first one its line."""
+def _of_checks(
+    failures: list[Trial], runner: BaseRunner | None, seconds: float, fix: bool
+) -> list[Finding]:
+    """Each check's own account. On own weights, an edit may give the first a line and a fix."""
     if not (runner and runner.form.is_on_own_weights):
-        return [finding_of(trial.outcome.found) for trial in failures if trial.outcome.found]
+        each = (trial.outcome.found for trial in failures if trial.outcome.found)
+        return [finding_of(found) for found, _ in groupby(each)]  # a broken law fails every case
     checks, faults = {check.case: check for check in runner.form.checks}, dict[Property, Found]()
     for trial in failures:
         if isinstance(trial, Result) and trial.outcome.found:
@@ -100,9 +104,8 @@ def _of_checks(failures: list[Trial], runner: BaseRunner | None, seconds: float)
             if not any(_follows_from(other, check) for other in faults):
                 faults[check] = trial.outcome.found
     check, first = next(iter(faults.items()))
-    has_line = first.excerpt and not first.crashes  # a crash may lie after its cause
     finding = None
-    if isinstance(runner, Runner) and not has_line:
+    if isinstance(runner, Runner) and (fix or not shows_its_cause(check, first)):
         finding = located(runner, check, first, seconds)
     return [finding] if finding else list(map(finding_of, faults.values()))
 

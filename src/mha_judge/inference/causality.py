@@ -58,7 +58,7 @@ def _throws_away_a_triangle(subject: Subject) -> bool:
 
 def _ignores_the_future(subject: Subject, tried: Tried) -> bool:
     """Whether the last token changes only its own row, though the first changes the last row."""
-    first, last = (subject.attempt(subject.probe.negating(token)) for token in (0, -1))
+    first, last = (subject.attempt(subject.probe.changing(token)) for token in (0, -1))
     if tried.output is None or last.output is None:
         return False
     if len(tried.output) != tried.problem.T:  # gradients, say, which have no row for each token

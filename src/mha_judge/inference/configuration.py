@@ -6,6 +6,7 @@ import ast
 import inspect
 from contextlib import suppress
 from dataclasses import is_dataclass
+from enum import Enum
 from types import CodeType
 from typing import Any
 
@@ -57,6 +58,8 @@ def _choices(
         return choices._replace(is_guessed=not isinstance(defaults.get(name), bool))
     if choices.first == NONE and isinstance(defaults.get(name), float):  # it wants a number
         return Choices([Fixed(defaults[name])])
+    if choices.first == Fixed(rope.GIVEN_BASE) and defaults.get(name):  # other settings suit it
+        return choices._replace(supplies=[Fixed(defaults[name])])
     if choices.variant and choices.variant.shapes_layers:  # only its layers can tell
         return suggested(field, target.declared)
     if is_weight or choices.variant or choices.first in (Role.HEADS, Role.WIDTH, Role.HEAD_WIDTH):
@@ -127,7 +130,7 @@ def _authors_defaults(target: Target) -> dict[str, Any]:
             fields = value if isinstance(value, dict) else _fields(value)
             inner = (vars(v) if is_dataclass(v) else v for k, v in fields.items() if "__" not in k)
             for section in (*(v for v in inner if isinstance(v, dict)), fields):
-                defaults.update({key: v for key, v in section.items() if isinstance(v, PLAIN)})
+                defaults.update({k: v for k, v in section.items() if isinstance(v, (*PLAIN, Enum))})
     return defaults
 
 

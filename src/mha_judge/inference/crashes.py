@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import ast
-import inspect
 import re
 
 from ..arrays import is_misspelt_method
 from ..calling.arguments import UnknownSetting
 from ..crash import Crash
-from ..signatures import signature_of
 from .signature import Signature, guessed
 from .target import Target
 
@@ -43,24 +40,6 @@ def _is_on_its_own(crash: Crash, target: Target) -> bool:
 def _makes_a_call_that_cannot_fit(crash: Crash, target: Target) -> bool:
     """Whether the line gives a function too few or too many arguments, whatever their values."""
     place = crash.place
-    if not (isinstance(crash.error, TypeError) and place and place.file == str(target.source.path)):
+    if not (place and place.file == str(target.source.path)):
         return False
-    calls = [n for n in target.nodes if isinstance(n, ast.Call) and n.lineno == place.number]
-    functions = (crash.global_named(ast.unparse(call.func).split(".")) for call in calls)
-    return any(map(_misfits, calls, functions))
-
-
-def _misfits(call: ast.Call, function: object) -> bool:
-    keywords = [keyword.arg for keyword in call.keywords]
-    is_unpacked = None in keywords or any(isinstance(arg, ast.Starred) for arg in call.args)
-    if is_unpacked or not (inspect.isfunction(function) or inspect.isclass(function)):
-        return False
-    try:
-        signature = signature_of(function)
-    except (ValueError, TypeError):  # it is compiled
-        return False
-    try:
-        signature.bind(*call.args, **dict.fromkeys(map(str, keywords)))
-    except TypeError:
-        return True
-    return False
+    return any(crash.misfits(n) for n in target.nodes if getattr(n, "lineno", 0) == place.number)

@@ -28,7 +28,9 @@ from ..messages import Joined, Message
 from ..source import names
 from ..source.text import Declined
 
-TABLE = re.compile("cache|past|freq|cos|sin|rope|rotary|theta|angle", re.I)  # a row for each token
+TABLE = re.compile(
+    "cache|past|freq|cos|sin|cis$|rope|rotary|theta|angle", re.I
+)  # a row for each token
 NO_WEIGHT = re.compile(r"(?i)grad|(?:^|\.)_*d_?[wb]|scale|mask|tril")
 NO_BIAS = re.compile("(?i)norm|gamma|gain|scale|weight$")
 PARAMETRISED = re.compile(r"parametrizations\.|weight_(?:orig|g)$")
@@ -70,15 +72,13 @@ def _misfit(instance: Any, p: Problem) -> str:
 
 
 def _weights(instance: Any, p: Problem) -> list[Slot]:
-    """Its arrays. Beside enough parameters, a plain tensor is only left over from some call."""
+    """Its arrays. Beside enough parameters, a plain matrix is a table, or is left from a call."""
     found = weight_slots(instance)
     declared = [slot for slot in found if TORCH.is_parameter(slot.value)]
     is_enough = sum(prod(slot.shape) for slot in declared) >= p.d_model * width("QKVO", p)
-    return (
-        [slot for slot in found if TORCH.is_parameter(slot.value) or len(slot.shape) < 3]
-        if is_enough
-        else found
-    )
+    if not is_enough:
+        return found
+    return [slot for slot in found if TORCH.is_parameter(slot.value) or len(slot.shape) < 2]
 
 
 def longest(holders: list[Any], p: Problem) -> int | None:

@@ -57,6 +57,8 @@ def _has_usual_layout(tried: Tried) -> bool:
     """Code that is told the number of heads, or is given weights, mostly splits them itself."""
     convention = tried.convention
     splits = convention.takes(Role.HEADS) or convention.own_names
+    if convention.weights.is_by_head and convention.takes(Role.HEADS):
+        return False
     return convention.layout in USUAL_LAYOUTS and not (splits and "h" in convention.layout)
 
 

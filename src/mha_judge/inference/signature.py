@@ -179,7 +179,8 @@ def _for_optional(parameter: Parameter, supplies: Sequence[Supply], found: Signa
         )
     if parameter.default is None:
         is_width = list(supplies) == [Role.WIDTH] and parameter.site is Site.CONSTRUCTOR
-        is_needed = is_width or first is Role.HEADS or isinstance(first, Weight)
+        is_length = first is Role.MAX_LENGTH and parameter.site is Site.CONSTRUCTOR  # of a table
+        is_needed = is_width or is_length or first is Role.HEADS or isinstance(first, Weight)
         return Choices(supplies) if is_needed else LEFT_ALONE
     if parameter.is_named("blocksize"):  # its own value serves, as a context's length or a tile's
         return Choices([*supplies, DEFAULT]) if parameter.default >= LONG_CONTEXT else LEFT_ALONE

@@ -265,4 +265,11 @@ def _parameters(function: Any, site: Site) -> list[Parameter]:
     except (ValueError, TypeError, RuntimeError):
         reason = Message("it is compiled or scripted, so it has no parameters; give the plain code")
         raise Declined(reason) from None
-    return [Parameter(site, p.name, p.default) for p in parameters if p.kind not in VARIADIC]
+    named = (p for p in parameters if p.kind not in VARIADIC)
+    return [Parameter(site, p.name, p.default, _as_text(p.annotation)) for p in named]
+
+
+def _as_text(annotation: Any) -> str:
+    if annotation is inspect.Parameter.empty:
+        return ""
+    return annotation.__name__ if isinstance(annotation, type) else str(annotation)

@@ -59,13 +59,11 @@ def _attributes(parameter: Parameter, target: Target) -> Iterator[str]:
 
 def _of_its_type(parameter: Parameter, target: Target) -> Iterator[Any]:
     """Both truth values, or the members of the enumeration that it is annotated or named as."""
-    own = (n for n in target.nodes if isinstance(n, ast.arg) and n.arg == parameter.name)
-    annotations = [ast.unparse(node.annotation) for node in own if node.annotation]
-    if "bool" in annotations:
+    if parameter.annotation == "bool":
         yield from (True, False)
     enumerations = {name: kind for name, kind in target.scope.items() if isinstance(kind, EnumMeta)}
     for name, kind in enumerations.items():
-        if name in annotations or names.is_named(parameter.name, name.lower()):
+        if name == parameter.annotation or names.is_named(parameter.name, name.lower()):
             yield from kind
 
 

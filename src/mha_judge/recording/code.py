@@ -87,6 +87,12 @@ def is_target(node: ast.AST) -> bool:
     return isinstance(getattr(node, "ctx", None), ast.Store)
 
 
+def is_an_update(statement: ast.Assign) -> bool:
+    """Whether it reads the variable that it assigns, as `q = turn(q)` does."""
+    name = variable(statement.targets[0])
+    return bool(name) and name in map(variable, ast.walk(statement.value))
+
+
 def stored_names(statement: ast.stmt) -> set[str]:
     """The names that it binds, or changes as `H[i] = …` and `heads.append(…)` do."""
     if buffer := registered_buffer(statement):

@@ -30,6 +30,11 @@ class Kind(NamedTuple):
     def is_scalar(self) -> bool:
         return self.type in ("int", "float")
 
+    @property
+    def is_object(self) -> bool:
+        """Such as a layer or a cache."""
+        return self.type[:1].isupper() and self.type != "NoneType"
+
 
 UNKNOWN = Kind("")
 

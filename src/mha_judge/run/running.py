@@ -17,9 +17,10 @@ from ..calling.call import Called
 from ..calling.loading import Crashed, Loaded, define, live, submissions_fault
 from ..calling.program import load_program
 from ..calling.statement import as_statement
+from ..checks.laws import Unlawful
 from ..messages import Message, lines
 from ..source.lazy import OwnWork
-from ..source.text import Declined, NotLoaded, Source, Unlawful
+from ..source.text import Declined, NotLoaded, Source
 from .crashes import EmptyInput, outcome_of
 from .outcome import Outcome, Submission, Verdict
 
@@ -41,7 +42,7 @@ def load(
     except RanAway:
         return None, Outcome(Verdict.TLE, Message("it was still running after millions of steps"))
     except Unlawful as breach:
-        return None, Outcome(Verdict.WA, breach.text)
+        return None, Outcome(Verdict.WA, breach.text, found=breach.found)
     except NotLoaded as refusal:
         return None, outcome_of(Verdict.CE, refusal, source)
     except Crashed as crash:

@@ -67,7 +67,7 @@ class Runner(BaseRunner):
             outcome = replace(outcome, verdict=Verdict.MLE, message=excess)
         if outcome.verdict is not Verdict.AC:
             self.close()
-        if outcome.verdict not in (Verdict.AC, Verdict.CE):
+        if outcome.verdict not in (Verdict.AC, Verdict.CE) and not outcome.found:
             verdict: Verdict = outcome.verdict
             message = Message("on a tiny first input, {fault}")
             if self._phase.doing is not Doing.TRYING:

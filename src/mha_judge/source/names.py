@@ -68,6 +68,7 @@ BIAS_FLAG = "(?:use|add|has|with|qkv|kqv|qk|attention)?bias"
 ROLES: dict[str, list[Part]] = {
     ".*(?:config|cfg|conf)|args|opts?|hp|hparams|params|parameters|weights": [Role.CONFIG],
     f"{_COUNT}?(?:of)?(?:att|attn|attention|multi|q|query)?heads?{_COUNT}?|n?h": [Role.HEADS],
+    f"{_COUNT}heads?q": [Role.HEADS],
     f"{_COUNT}?(?:kv|keyvalue)heads?{_COUNT}?": [Role.KEY_HEADS],
     f"(?:rope|rotary|rot){_SIZE}": [Role.HEAD_WIDTH],
     "(?:max)?(?:batch|b)(?:size|sz)?": [Role.BATCH_SIZE],
@@ -85,7 +86,7 @@ ROLES: dict[str, list[Part]] = {
         Role.WIDTH,
         Role.HEAD_WIDTH,
     ],
-    f".*(?:model|emb|embd|embed|embedding|in|input|feature|feat|token|context){_SIZE}"
+    f"(?!.*contextlen).*(?:model|emb|embd|embed|embedding|in|input|feature|feat|token|context){_SIZE}"
     f"|(?:{_SIZE}|num)(?:model|emb|embd|embed|embedding|embeddings|in|input|features?|state|x)"
     f"|{_SIZE}(?:context|memory)"
     f"|(?:num|n)?(?!n$){_SIZE}|c|e|{_SIZE}o|[io]dim": [Role.WIDTH],

@@ -23,10 +23,13 @@ def reach_own_package(source: Source) -> None:
         if folder.name not in imported:
             continue
         origin = getattr(find_spec(folder.name), "origin", None)
+        is_hidden = origin and Path(origin).parent == source.path.parent  # as by model/model.py
         if not origin:
             sys.path.append(str(folder.parent))
-        elif Path(origin).parent == source.path.parent:  # model/model.py must not hide the package
+        elif is_hidden and (folder / "__init__.py").exists():
             sys.path.insert(sys.path.index(str(source.path.parent)), str(folder.parent))
+        elif is_hidden:  # a module beats a bare folder, wherever they are on the path
+            _add_package(folder.name, folder)
     for name in re.findall(r"(?m)^(?:from|import)\s+(\w+)", source.text):
         if name not in sys.modules and not find_spec(name):
             above = list(source.path.parents)[1 : 1 + FOLDERS_UP]
@@ -48,7 +51,11 @@ def package_around(source: Source) -> str | None:
     name = ""
     for folder in reversed(folders[: max(depth, *levels)]):
         name = f"{name}.{folder.name.replace('.', '_')}" if name else PACKAGE
-        spec = ModuleSpec(name, None, is_package=True)
-        spec.submodule_search_locations = [str(folder)]
-        sys.modules[name] = module_from_spec(spec)
+        _add_package(name, folder)
     return name
+
+
+def _add_package(name: str, folder: Path) -> None:
+    spec = ModuleSpec(name, None, is_package=True)
+    spec.submodule_search_locations = [str(folder)]
+    sys.modules[name] = module_from_spec(spec)

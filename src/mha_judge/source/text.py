@@ -32,10 +32,6 @@ class Declined(NotLoaded):
     """The judge cannot tell what to call, or how, so it does not judge."""
 
 
-class Unlawful(NotLoaded):
-    """It breaks a law of attention, so it gets WA, though no case can be run."""
-
-
 class Place(NamedTuple):
     file: str
     line: int

@@ -41,6 +41,7 @@ START_NAME += "|(?:cache|cur|current)(?:pos|len|idx|index)"
 POSITIONS_NAME = "(?:token|input|cache|q|k|kv|query|key)?pos(?:itions?)?(?:ids)?"
 PAST_NAME = "(?:layer)?past.*|.*cached?(?:kv|k|v|keys?|values?)?|prev(?:kv|k|v|keys?|values?)"
 NAMES_IT = "cache|past"
+SETS_IT_UP = "^(?:enable|set_?up|allocate|init|create)_?(?:kv_?)?caches?$"
 MOST_CALLS = 4  # after the prompt; each costs a whole call of the submission
 MOST_PROTOCOLS = 108  # 9 kinds of cache, with the 12 ways to give it positions, tables and a mask
 Tried = list[tuple[Suppliers, Attempt]]
@@ -218,6 +219,8 @@ class Cache(Variant):
             return _coverage(callee, protocol_meant, probe)
         if named := [*cache_parameters(callee), *callee.suppliers(Switch)]:
             callee.cannot_test(named[0].name, Message("it took no cache that the judge knows"))
+        elif callee.declared.mentions(SETS_IT_UP):
+            callee.cannot_test(self.name, Message("a method of its own has to set it up"))
         return None
 
     def allows(self, callee: Callee, problem: Problem) -> bool:
@@ -326,6 +329,8 @@ def _may_lack_a_position(callee: Callee) -> bool:
 
 
 def _keeps_it_inside(callee: Callee, in_steps: Attempt) -> bool:
+    if in_steps.output is None and not callee.claimed(Cache()):  # it may get through two calls
+        in_steps = callee.attempt(in_steps.problem.but(X=in_steps.problem.X[:2]))
     last_token = in_steps.problem.without(Stepped).but(X=in_steps.problem.X[-1:])
     alone = callee.attempt(last_token)
     if in_steps.output is None or alone.output is None:

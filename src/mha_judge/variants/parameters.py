@@ -29,6 +29,7 @@ class Parameter:
     site: Site
     name: str
     default: Any = field(default=REQUIRED, compare=False)
+    annotation: str = field(default="", compare=False)  # as text
 
     @property
     def required(self) -> bool:
@@ -62,7 +63,8 @@ class Declared(NamedTuple):
     called: Collection[str] = ()  # the variables that it calls as functions
 
     def mentions(self, pattern: str) -> bool:
-        every = self.title, *self.names, *(parameter.name for parameter in self.parameters)
+        classes = (p.annotation for p in self.parameters if p.annotation in self.classes)
+        every = self.title, *self.names, *classes, *(p.name for p in self.parameters)
         return any(re.search(pattern, name, re.I) for name in every)
 
     def is_titled(self, pattern: str) -> bool:

@@ -22,6 +22,7 @@ from ..attention.problem import Array, Feature, Problem, setting
 from ..attention.recipes import transparent
 from ..messages import Joined, Message, Text
 from .parameters import (
+    DEFAULT,
     NONE,
     OMITTED,
     Built,
@@ -38,7 +39,7 @@ ROPE = "(?:rope|rotary|rot)"
 BASE_NAME = f"{ROPE}?(?:emb)?(?:theta|base)(?:freq)?"
 SWITCH_NAME = f"(?:use|apply|with|enable){ROPE}.*"
 PART_NAME = f"(?:freqs?|{ROPE}|pos)?(cos|sin)(?:cached?|table|emb)?"
-TABLE_NAME = f"(?:freqs?|angles?|cossin|sincos|position(?:al)?emb|posemb|poscis|{ROPE}).*"
+TABLE_NAME = f"(?:freqs?|angles?|cossin|sincos|pos(?:ition|itional)?(?:emb|enc)|poscis|{ROPE}).*"
 OBJECT_NAME = f"{ROPE}(?:emb|embed|embedding|module|layer)?"
 SETTLED_TABLE = f"{PART_NAME}|.*(?:cis|complex)|positionembeddings"
 MAY_SWITCH = "(?!.*(?:theta|base)).*(?:rope|rotary|pos).*"
@@ -217,7 +218,8 @@ def tables(
         for share, axes, columns, kind in forms
         if columns == "pair" or kind not in (_complex, _stacked, _side_by_side)
     ]
-    return [*objects, *arrays] if parameter.site is Site.CALL else [*objects]
+    may_be_an_array = parameter.site is Site.CALL and parameter.name not in declared.called
+    return [*objects, *arrays] if may_be_an_array else [*objects]
 
 
 class RotaryPositions(Variant):
@@ -245,10 +247,9 @@ class RotaryPositions(Variant):
         if parameter.is_named(SWITCH_NAME) or (is_flag and parameter.is_named(ROPE)):
             return [Switch()]
         is_size = parameter.is_named(".*(?:dims?|size|len|pct|factor|fraction|config|type)")
-        is_table = (
-            parameter.is_named(f"{PART_NAME}|{TABLE_NAME}") and parameter.is_open and not is_size
-        )
-        if not is_table or parameter.site is Site.SETTING:
+        is_table = parameter.is_named(f"{PART_NAME}|{TABLE_NAME}") and not is_size
+        is_an_object = search(f"(?i){NAMES_IT}(?!.*(?:config|type))", parameter.annotation)
+        if not ((is_table or is_an_object) and parameter.is_open) or parameter.site is Site.SETTING:
             return []
         needed = tables(parameter, declared, required=True)  # even where its default is None
         optional = [] if parameter.required else tables(parameter, declared, required=False)[:1]
@@ -258,6 +259,7 @@ class RotaryPositions(Variant):
         return self.name in callee.coverage
 
     def examine(self, callee: Callee) -> Coverage | None:
+        callee.adopt(dict.fromkeys(_unread_switches(callee), Fixed(False)))
         if UNTURNED not in callee.always or callee.traits.has_unset_weights:
             return None
         callee.assume(Even, replace(EVEN, share=UNTURNED.share))
@@ -278,11 +280,27 @@ class RotaryPositions(Variant):
         return Coverage([rope], rope.words, varied, [Message("RoPE ({how})", how=rope.words)])
 
 
+class _Alarm(Supplier):
+    def value(self, problem: Problem) -> None:
+        raise LookupError
+
+
+def _unread_switches(callee: Callee) -> list[Parameter]:
+    """Words such as "rope" in `config.kind == "rope"`, which only look like fields."""
+    fields = [parameter for parameter in callee.suppliers(Switch) if parameter.site is Site.SETTING]
+    crashes = (callee.attempt(callee.probe, {field: _Alarm()}).crash for field in fields)
+    return [field for field, crash in zip(fields, crashes) if not crash]
+
+
 def _when_asked(callee: Callee, needs_tables: bool) -> Rope | None:
     """The rotation that it makes, or should make, once it is given tables, a switch or a base."""
     if given := callee.suppliers(Table):
         return _with_tables(callee, list(given), needs_tables)
     if callee.suppliers(Switch):
+        if unset := _may_be_needed(callee):
+            reason = Message("with its rotation on, it may need a value for {names}")
+            callee.cannot_test(RotaryPositions.name, reason.filled(names=Joined(unset)))
+            return None
         return _measured(callee, (TURNED,)) or TURNED
     if not (callee.works or callee.traits.is_rotation):
         return None
@@ -291,6 +309,14 @@ def _when_asked(callee: Callee, needs_tables: bool) -> Rope | None:
     if callee.declared.mentions(NAMES_IT):
         callee.cannot_test(RotaryPositions.name, UNMOVED)
     return None
+
+
+def _may_be_needed(callee: Callee) -> list[str]:
+    """The constructor's parameters that are left at None, if it crashes only with the switch on."""
+    if not (callee.works and callee.attempt(callee.probe.adding(TURNED)).crash):
+        return []
+    left = (p for p, given in callee.suppliers().items() if given is DEFAULT and p.default is None)
+    return [p.name for p in left if p.site is Site.CONSTRUCTOR and not p.is_named(".*dtype")]
 
 
 def should_turn(callee: Callee) -> bool:

@@ -72,7 +72,8 @@ def _to_an_array(editor: Editor, node: ast.AST) -> Rewrites:
         yield 0, f"{own} is not None"
     if editor.kind(node).type == "tensor":
         yield from ((2.2, own + ending) for ending in (".contiguous()", ".unsqueeze(1)"))
-        yield 3, f"{own}.softmax(dim=-1)"
+        has_one = any(word in editor.code.text for word in ("softmax(", "Softmax(", "exp("))
+        yield 3 if has_one else 1.2, f"{own}.softmax(dim=-1)"
 
 
 def _to_a_collection(editor: Editor, node: ast.AST) -> Rewrites:

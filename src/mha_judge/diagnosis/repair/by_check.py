@@ -6,11 +6,13 @@ begins where the two meet, and at the lines that only the failing call runs.
 
 from __future__ import annotations
 
+import ast
 from dataclasses import replace
 
 import numpy as np
 
 from ... import kit
+from ...arrays.adapting import making_at_most
 from ...attention.answer import DEFAULT_TOLERANCE
 from ...attention.recipes import ORDINARY
 from ...calling.loading import Loaded
@@ -22,6 +24,7 @@ from ...recording.code import variable
 from ...run.outcome import Verdict
 from ...run.supervisor import Runner
 from ...run.verdicts import judge, overall, run_checks
+from ...source.text import Source
 from ...variants.rope import RotaryPositions
 from ..experiments import are_alike
 from ..finding import Basis, Finding, Mend, finding_of
@@ -36,42 +39,79 @@ from .candidates import Candidates
 from .edit import Edit
 from .fixes import fixes_for
 from .preview import Outlook, Preview
-from .safeguards import switches_off
+from .safeguards import only_avoids_the_crash, switches_off
 
 # In runs of the layer. Most edits crash or change nothing, which the preview shows far sooner.
-MOST_RUNS, PREVIEW_PRICE = 500, 0.05
+MOST_RUNS, PREVIEW_PRICE = 700, 0.05
 CHECK_PRICE, CORE_PRICE = 4, 25  # a broken core must be found anew
-LOOK_ON = 60  # for an edit of another line that does as well
+LOOK_ON = 70  # for a rival, or in case the proof fails
+MOST_PROPOSED = 3  # each takes a second or two to prove
+MOST_NUMBERS = 2**22  # in a tensor; an edit may multiply a layer's sizes
+UNLIKELY = 1.5  # more cost for an addition or another default, since many hide a fault by chance
+OF_A_CORE = ("core", "heads", "shared_heads", "seen_keys", "position_bias", "rotation")
 LEAST_KEPT = 0.8  # of the numbers in its tables
 
 
 def located(runner: Runner, check: Property, found: Found, seconds: float) -> Finding | None:
     """A finding with a line, and with a fix if an edit makes all the checks pass."""
-    original, source, tested = runner.submission, runner.submission.read(), {*runner.form.coverage}
-    finding: Finding | None = runner.examine(seconds, search, check, found)
-    if not (finding and finding.mend):
+    if not (check.features or check.name in OF_A_CORE):  # no traced call would show the fault
+        return None
+    proposed: list[Finding] = runner.examine(seconds, search, check, found) or []
+    for place, finding in enumerate(proposed, 1):
+        if not finding.mend:
+            return finding
+        if proved := _proved(runner, finding, finding.mend):
+            return _with_a_rival(runner, proved, finding.mend.line, proposed[place:])
+    return runner.examine(seconds, crash_alone, check) if found.crashes else None
+
+
+def _with_a_rival(runner: Runner, finding: Finding, line: int, others: list[Finding]) -> Finding:
+    """The finding, with the next line that could also mend it, if that is proved too."""
+    rival = next((other for other in others if other.mend and other.mend.line != line), None)
+    if not (rival and rival.mend and _proved(runner, rival, rival.mend)):
         return finding
-    edited = replace(source, text=finding.mend.after)
-    runner.switch(replace(original, source=edited, is_edited=True))
+    where = line_numbers([rival.mend.line], runner.submission.read())
+    also = Message("a change to {line} would mend it as well.", line=where)
+    return replace(finding, sentences=[*finding.sentences, also])
+
+
+def _proved(runner: Runner, finding: Finding, mend: Mend) -> Finding | None:
+    """The finding with its fix, if the edited text is accepted and is tested on no less."""
+    original, source, tested = runner.submission, runner.submission.read(), {*runner.form.coverage}
+    runner.switch(replace(original, source=replace(source, text=mend.after), is_edited=True))
     is_mended = _is_accepted(runner) and tested <= runner.form.coverage.keys()
     runner.switch(original)
     if not is_mended:
-        return runner.examine(seconds, crash_alone) if _always_crashes(check, found) else None
-    [fix] = fixes_for([finding.mend], None, source)
+        return None
+    [fix] = fixes_for([mend], None, source)
     proof = Message("With one small change, it passes every check") if fix else ""
     return replace(finding, fix=fix, proof=proof, is_whole=True)
+
+
+def shows_its_cause(check: Property, found: Found) -> bool:
+    """Whether its line is the faulty one. A crash, or the use of a table, may lie after that."""
+    return bool(found.excerpt) and not found.crashes and check.name != "position_bias"
+
+
+def _known_line(check: Property, found: Found, source: Source) -> int | None:
+    if not (found.excerpt and shows_its_cause(check, found)):
+        return None
+    numbers = range(1, len(source.lines) + 1)
+    return next((n for n in numbers if source.place(n) == found.excerpt.place), -1)
 
 
 def _always_crashes(check: Property, found: Found) -> bool:
     return found.crashes and check.name == "core"
 
 
-def crash_alone(loaded: Loaded) -> Finding:
+def crash_alone(loaded: Loaded, check: Property) -> Finding | None:
     """The worker's side: where it crashes and with which shapes, though not whose fault that is."""
     rerunner, form = Rerunner(loaded), loaded.binding.form
-    table = Fingerprints(problem := form.fit(ORDINARY), knows_only_tokens=True)
+    table = Fingerprints(
+        problem := form.fit(ORDINARY.adding(*check.features)), knows_only_tokens=True
+    )
     trace = Trace(*rerunner.record(rerunner.source.text, problem), table)
-    return Locator(trace, rerunner.source, form).at(["shape"], None)
+    return Locator(trace, rerunner.source, form).at(["shape"], None) if trace.run.crash else None
 
 
 def _is_accepted(runner: Runner) -> bool:
@@ -85,28 +125,27 @@ def _is_accepted(runner: Runner) -> bool:
     return overall(results) is Verdict.AC
 
 
-def search(loaded: Loaded, check: Property, found: Found) -> Finding | None:
-    """The worker's side: a finding with the cheapest edit that mends this check."""
+def search(loaded: Loaded, check: Property, found: Found) -> list[Finding]:
+    """The worker's side: a finding for each edit that mends this check, likeliest first."""
     with sealed():
         finder = _Finder(loaded, check, found)
-        edits = finder.best_two()
-    code, source = finder.trace.code, finder.rerunner.source
-    if not edits and _always_crashes(check, found):
-        return crash_alone(loaded)
-    if not edits:
-        mistaken = check.feature == RotaryPositions.name and mistake_in_rotation(finder.trace)
-        if not mistaken:
-            return None
-        excerpt = excerpt_of(mistaken.step.node, code, source)
-        return Finding([found.stage], [mistaken.sentence], excerpt=excerpt)
-    edit = edits[0]
-    sentences = [edit.sentence or finding_of(found).sentences[0]]
-    for rival in edits[1:]:
-        line = line_numbers([code.line_of(rival.node)], source)
-        sentences.append(Message("a change to {line} would mend it as well.", line=line))
-    mend = Mend(code.text, edit.tidied(code).applied(code), True, True, False)
-    excerpt = excerpt_of(code.statement(edit.node), code, source)
-    return Finding([found.stage], sentences, basis=Basis.REPAIR, excerpt=excerpt, mend=mend)
+        code, source = finder.trace.code, finder.rerunner.source
+        if unread := Locator(finder.trace, source, loaded.binding.form).unread_parameter():
+            return [replace(unread, stages=[found.stage])]
+        with making_at_most(MOST_NUMBERS):
+            edits = finder.best_few()
+    findings = []
+    for edit in edits:
+        sentences = [edit.sentence or finding_of(found).sentences[0]]
+        mend = Mend(code.text, edit.tidied(code).applied(code), True, True, False)
+        at = excerpt_of(code.statement(edit.node), code, source)
+        findings.append(
+            Finding([found.stage], sentences, basis=Basis.REPAIR, excerpt=at, mend=mend)
+        )
+    if check.feature == RotaryPositions.name and (mistaken := mistake_in_rotation(finder.trace)):
+        at = excerpt_of(mistaken.step.node, code, source)
+        findings.append(Finding([found.stage], [mistaken.sentence], excerpt=at))
+    return findings
 
 
 class _Finder:
@@ -117,6 +156,8 @@ class _Finder:
         # The checks do not see the layers around the core, so a call that is right must stay as it
         # is: a plain one, or else one on a single token, where no position or score counts.
         self._kept = form.fit(ORDINARY if check.features else ORDINARY.but(X=ORDINARY.X[:1]))
+        self._line = _known_line(check, found, self.rerunner.source)
+        self._shows_all = len(form.checks) > 1  # a broken core has had no other check
         self._is_in_a_layer = found.stage == "projection"
         plain, self._kept_run = self.rerunner.record(text, self._kept)
         passing = [plain] if check.features else []
@@ -124,19 +165,36 @@ class _Finder:
         self.trace = Trace(*self.rerunner.record(text, problem), table, passing)
         self._always_crashes = _always_crashes(check, found)
         nodes = (*self.trace.recorder.samples, *(step.node for step in self.trace.recorder.unended))
-        self._lines_run = {*map(self.trace.code.line_of, nodes), self.trace.run.crash_line}
+        simple = (node for node in nodes if not hasattr(self.trace.code.statement(node), "body"))
+        self._lines_run = {line for node in simple for line in self._lines_of(node)}
+        self._lines_run |= {*map(self.trace.code.line_of, nodes), self.trace.run.crash_line or 0}
         self._preview, self._runs_left = Preview(loaded, self.trace, passing), float(MOST_RUNS)
 
-    def best_two(self) -> list[Edit]:
-        """The first edit that mends the check, and any of another line that comes soon after."""
-        found, line_of = list[Edit](), self.trace.code.line_of
-        for edit in Candidates(self.trace).ranked():
-            if self._runs_left <= 0 or len(found) == 2:
-                break
-            if not any(line_of(e.node) == line_of(edit.node) for e in found) and self._mends(edit):
+    def best_few(self) -> list[Edit]:
+        """The first edit that mends the check, and those that come soon after."""
+        found: list[Edit] = []
+        waiting = self._ranked()
+        while waiting and self._runs_left > 0 and len(found) < MOST_PROPOSED:
+            if self._mends(edit := waiting.pop(0)):
                 found.append(edit)
-                self._runs_left = min(self._runs_left, LOOK_ON * (4 if edit.adds else 1))
+                if not self._shows_all:  # the place may be right, and the edit not
+                    waiting.sort(key=lambda other: other.node is not edit.node)
+                self._runs_left = min(self._runs_left, LOOK_ON * (4 if edit.adds else 2))
         return sorted(found, key=lambda edit: edit.adds)  # which may only make up for a slip
+
+    def _ranked(self) -> list[Edit]:
+        edits = Candidates(self.trace).ranked()
+        if self._line:
+            edits = [edit for edit in edits if self._line in self._lines_of(edit.node)]
+        return sorted(edits, key=self._cost)
+
+    def _cost(self, edit: Edit) -> float:
+        is_in_signature = isinstance(self.trace.code.statement(edit.node), ast.FunctionDef)
+        return edit.cost + UNLIKELY * (edit.adds or is_in_signature)
+
+    def _lines_of(self, node: ast.AST) -> range:
+        statement = self.trace.code.statement(node)
+        return range(statement.lineno, (statement.end_lineno or 0) + 1)
 
     def _mends(self, edit: Edit) -> bool:
         trace, rerunner = self.trace, self.rerunner
@@ -161,7 +219,9 @@ class _Finder:
     def _ends_the_crash(self, edit: Edit, text: str, run: Run) -> bool:
         """No call is right, so there is none to keep. A later crash may be the judge's doing."""
         has_stopped = run.crash and (run.crash_line is None or run.crash_line in self._lines_run)
-        if has_stopped or edit.leaves_unused or not (run.crash or run.outcome.output is not None):
+        if has_stopped or not (run.crash or run.outcome.output is not None):
+            return False
+        if edit.leaves_unused or only_avoids_the_crash(self.trace, edit):
             return False
         self._runs_left -= 2 * CORE_PRICE
         return self._holds(text)
@@ -169,6 +229,8 @@ class _Finder:
     def _keeps_what_is_right(self, edit: Edit, text: str) -> bool:
         if self._is_in_a_layer:
             return bool(self.trace.code.is_in_constructor(edit.node) or variable(edit.node))
+        if self._kept_run.outcome.broke_down:  # so no call is right
+            return not edit.removes
         self._runs_left -= 1
         after = self.rerunner.run(text, self._kept).outcome
         return after.output is not None and are_alike(after, self._kept_run.outcome)
@@ -179,12 +241,18 @@ class _Finder:
         return _numbers_in_tables(after) >= LEAST_KEPT * _numbers_in_tables(self.trace)
 
     def _holds(self, text: str) -> bool:
+        """Whether the check does, and no other check of its core finds a fault."""
+        listed = {check.name for check in self.loaded.binding.form.checks} - {self.check.name}
         try:
             with np.errstate(all="ignore"):
-                found = self.loaded.check(self.check.name, self.rerunner.redefined(text))
+                edited = self.rerunner.redefined(text)
+                found = self.loaded.check(self.check.name, edited)
+                if not (found and found.counts == "held"):
+                    return False
+                others = (self.loaded.check(name, edited) for name in OF_A_CORE if name in listed)
+                return not any(other and other.counts == "fault" for other in others)
         except Exception:  # the edit has changed the shape of its core
             return False
-        return bool(found and found.counts == "held")
 
 
 def _numbers_in_tables(flow: Flow) -> int:

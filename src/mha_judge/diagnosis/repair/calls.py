@@ -51,8 +51,9 @@ def _other_arguments(editor: Editor, call: Call) -> Rewrites:
         are_unlike = len({editor.kinds[arg].is_numbers for arg in pair if arg in editor.kinds}) > 1
         has_condition = call.name == "where" and given[0] in pair
         yield 3 if are_unlike or has_condition else 1.2, editor.swapped(call.node, *pair)
-    kept = [call.receiver] if call.receiver else given[:3]
-    yield from ((1.8, editor.operand(operand)) for operand in kept)
+    if not editor.kind(call.node).is_object:  # a layer must stay one
+        kept = [call.receiver] if call.receiver else given[:3]
+        yield from ((1.8, editor.operand(operand)) for operand in kept)
     for i in range(len(call.arguments)):
         yield 2.5, call.given(*call.arguments[:i], *call.arguments[i + 1 :])
 
@@ -89,7 +90,7 @@ def _missing_argument(editor: Editor, call: Call) -> Rewrites:
 def _positions_after_a_cache(editor: Editor, call: Call) -> Rewrites:
     if call.name == "arange" and len(call.node.args) == 1:
         count, *rest = call.arguments
-        yield from ((1.0, call.given(start, f"{start} + {count}", *rest)) for start in editor.ints)
+        yield from ((1.0, call.given(at, f"{at} + {count}", *rest)) for at in editor.offsets)
         yield from ((1.0, call.given(f"{count} + {more}", *rest)) for more in editor.ints)
 
 
@@ -118,7 +119,7 @@ def _repeated_in_turn(editor: Editor, call: Call) -> Rewrites:
         axes = len(editor.kind(call.receiver).shape)
         for axis in range(axes):
             counts = ", ".join(call.arguments[0] if i == axis else "1" for i in range(axes))
-            cost = 1.5 if axes == 4 else 1  # key heads are usually meant to come in runs
+            cost = 1.5 if axes == 4 else 0.6  # key heads are usually meant to come in runs
             yield cost, f"{editor.operand(call.receiver)}.repeat({counts})"
 
 
@@ -127,12 +128,12 @@ def _other_diagonal(editor: Editor, call: Call) -> Rewrites:
         return
     keyword = editor.library.diagonal_keyword
     yield from ((1, call.also_given(f"{keyword}={n}")) for n in (1, -1, *editor.ints))
-    for total, new in permutations(editor.ints, 2):
+    for total, new in permutations(editor.offsets, 2):
         yield 1.3, call.also_given(f"{keyword}={total} - {new}")
     if values := call.values:
-        shifted = (f"{n} + {editor.text(values[-1])}" for n in editor.ints)  # by a cache's keys
+        shifted = (f"{n} + {editor.text(values[-1])}" for n in editor.offsets)
         yield from ((1, editor.replaced(call.node, (values[-1], text))) for text in shifted)
-        for total, new in permutations(editor.ints, 2):
+        for total, new in permutations(editor.offsets, 2):
             shift = f"{total} - {new} + {editor.text(values[-1])}"
             yield 1.3, editor.replaced(call.node, (values[-1], shift))
 

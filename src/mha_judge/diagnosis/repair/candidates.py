@@ -10,11 +10,12 @@ from itertools import combinations, islice, permutations, product
 
 from ...attention.problem import NAMES
 from ...messages import Message
-from ...recording.code import is_target, own_nodes, variable
+from ...recording.code import is_an_update, is_target, own_nodes, stored_names, variable
+from ...variants.cache import Stepped
 from ..tracing.fingerprints import BARE_PRODUCTS, D_S, PRODUCTS, UNSCALED
 from ..tracing.trace import Trace
 from .additions import additions, row_terms
-from .edit import THEN, Change, Edit, grouped, ungrouped
+from .edit import THEN, Change, Edit, after, grouped, ungrouped
 from .editor import Editor, Rewrites
 from .moves import moves
 from .off_limits import off_limits
@@ -46,7 +47,11 @@ class Candidates:
         edits, functions_done = list(special_edits(self.trace)), set[ast.AST]()
         distances = self.suspects.distances()
         for statement in filter(self._computes, sorted(distances, key=distances.__getitem__)):
-            editor = Editor(self.code, self.trace.recorder.scopes[statement], self.kinds)
+            scope, has_cache = (
+                self.trace.recorder.scopes[statement],
+                self.trace.problem.has(Stepped),
+            )
+            editor = Editor(self.code, scope, self.kinds, has_cache)
             function, distance = self.code.function(statement), distances[statement]
             if isinstance(function, ast.FunctionDef) and function not in functions_done:
                 functions_done.add(function)
@@ -84,7 +89,7 @@ class Candidates:
                 yield from self._additions(node, statement, editor)
         if is_simple:
             is_alone = len(getattr(self.code.parents[statement], "body", ())) == 1
-            cost = 1.2 if isinstance(statement, ast.Assign) and _is_an_update(statement) else 1.7
+            cost = 1.2 if isinstance(statement, ast.Assign) and is_an_update(statement) else 1.7
             yield from self._made(statement, [(cost, "pass" if is_alone else " ")])
             yield from self._maximum_subtracted_before(statement)
             yield from self._swapped_names(statement, editor)
@@ -166,6 +171,8 @@ class Candidates:
         if contents and contents.quantities[0] in (PRODUCTS, BARE_PRODUCTS, D_S, *UNSCALED):
             for i, width in enumerate(editor.widths()):
                 yield 1.2 + i / 100, grouped(f"{editor.operand(node)} / {editor.root(width)}")
+            for factor, sign in product(editor.named("float"), "*/"):
+                yield 1.2, grouped(f"{editor.operand(node)} {sign} {factor}")
 
     def _maximum_subtracted_within(
         self, node: ast.AST, statement: ast.stmt, editor: Editor
@@ -221,26 +228,33 @@ class Candidates:
         for sibling in getattr(self.code.parents[statement], "body", []):
             if sibling is statement or not isinstance(sibling, ast.Assign):
                 continue
-            if _is_an_update(statement) and not _is_an_update(sibling):
+            if is_an_update(statement) and not is_an_update(sibling):
                 continue
+            own, theirs = variable(statement.targets[0]), variable(sibling.targets[0])
             for old, new in permutations(PARTS, 2):
-                if self._renamed(variable(sibling.targets[0]), old, new) == variable(
-                    statement.targets[0]
-                ):
+                if own != theirs and self._renamed(theirs, old, new) == own:
                     words = WORD.split(self.code.of(sibling.value))
                     yield 1.6, "".join(self._renamed(word, old, new) for word in words)
 
     def _missing_sibling(self, statement: ast.Assign) -> Iterator[Edit]:
         """After `q = turn(q)`, the same for k."""
         target, text = variable(statement.targets[0]), self.code.of(statement)
-        if "\n" in text or not _is_an_update(statement):
+        if "\n" in text or not is_an_update(statement):
             return
-        _, end = self.code.span(statement)
         for old, new in permutations(PARTS, 2):
-            if (other := self._renamed(target, old, new)) != target:
-                line = "".join(self._renamed(word, old, new) for word in WORD.split(text))
-                sentence = Message("`{other}` needs this step too.", other=other)
-                yield Edit(0.8, statement, (Change(end, end, THEN + line),), sentence=sentence)
+            if (other := self._renamed(target, old, new)) == target:
+                continue
+            line = "".join(self._renamed(word, old, new) for word in WORD.split(text))
+            place: ast.stmt = statement
+            sentence = Message("`{other}` needs this step too.", other=other)
+            if other not in self.trace.recorder.scopes[statement]:  # it is made further down
+                place = next(
+                    (n for n in self.ranking.assignments if other in stored_names(n)), place
+                )
+                sentence = Message("`{other}` needs the step that `{own}` gets.")
+                sentence = sentence.filled(other=other, own=target)
+            if change := after(self.code, place, line):
+                yield Edit(0.8, place, (change,), sentence=sentence)
 
     def _one_for_each(self, statement: ast.Assign) -> Iterator[Edit]:
         """A layer for each name in `q = k = v = Linear(...)`, which is surely a slip."""
@@ -278,6 +292,8 @@ class Candidates:
 
     def _repeated(self, edit: Edit, twins: Twins) -> Iterator[Edit]:
         """The same edit for Q, K and V, or for K and V."""
+        if edit.sentence:  # it adds or moves a whole line
+            return
         for first in filter(twins.get, self.code.outwards(edit.node)):
             words, parts = (
                 WORD.findall(self.code.of(first)),
@@ -289,8 +305,3 @@ class Candidates:
                 text = "".join(names.get(part, part) for part in parts)
                 changes.append(Change(*self.code.span(twin), text))
             yield edit._replace(changes=tuple(changes))
-
-
-def _is_an_update(statement: ast.Assign) -> bool:
-    """Whether it reads the variable that it assigns, as `q = turn(q)` does."""
-    return variable(statement.targets[0]) in map(variable, ast.walk(statement.value))

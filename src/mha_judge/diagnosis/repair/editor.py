@@ -26,17 +26,22 @@ from ...source.entry import METHOD
 from .edit import grouped
 
 Rewrites = Iterator[tuple[float, str]]
+NEVER_MEANT = ("_", "self.forward")
 MOST_HELPERS = 8  # each is tried around every value
 
 
 class Editor:
-    def __init__(self, code: Code, scope: Mapping[str, Kind], kinds: Mapping[ast.AST, Kind]):
+    def __init__(
+        self, code: Code, scope: Mapping[str, Kind], kinds: Mapping[ast.AST, Kind], has_cache: bool
+    ) -> None:
         self.code, self.kinds = code, kinds
         # PyTorch keeps private members of its own on every module.
         scope = {n: kind for n, kind in scope.items() if "._" not in n or n in code.text}
+        scope = {n: kind for n, kind in scope.items() if n not in NEVER_MEANT}
         self.texts = {name for name, kind in scope.items() if kind.type == "text"}
         self.scope = {name: kind for name, kind in scope.items() if name not in self.texts}
         self.ints = self.named("int")
+        self.offsets = self.ints if has_cache else []  # any may count the tokens in the cache
         self.numbers = [name for name, kind in scope.items() if kind.is_numbers]
         self.library: Library = TORCH if self.named(TORCH.kind) else NUMPY
         self.helpers = self._helpers()

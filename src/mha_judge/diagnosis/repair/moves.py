@@ -1,4 +1,4 @@
-"""Edits that move one line: across a loop, up or down. Every other line keeps its number."""
+"""Edits that move one line: across a block, up or down. Every other line keeps its number."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ COST_UPWARDS, FURTHER = 1.3, 0.01  # of two moves that come to the same, the one
 FURTHEST = 6  # statements
 RUNS_ONCE = Message("this line is outside a loop, but must run in each iteration.")
 RUNS_OFTEN = Message("this line runs in each iteration of its loop, but belongs outside it.")
+RUNS_SOMETIMES = Message("this line runs in one branch only, but is needed in both.")
 TOO_EARLY = Message(
     "this line comes too early: it reads {names}, which a later step still changes."
 )
@@ -24,7 +25,11 @@ OVERWRITTEN = Message("this line needs the old `{name}`, which the line above ha
 def moves(code: Code, statement: ast.stmt) -> Iterator[Edit]:
     outer, own = code.parents[statement], code.of(statement)
     body = getattr(outer, "body", [])
-    if statement not in body or code.margin(statement).strip() or "\n" in own:
+    if code.margin(statement).strip() or "\n" in own:
+        return
+    if isinstance(outer, ast.If):
+        yield from _out_of_a_branch(code, statement, outer)
+    if statement not in body:
         return
     place = body.index(statement)
     above = body[place - 1] if place else None
@@ -37,9 +42,7 @@ def moves(code: Code, statement: ast.stmt) -> Iterator[Edit]:
             yield from _at_once(code, above, statement)
 
     def with_lines(first: int, sentence: Message, *new: str) -> Edit:
-        start = len("".join(f"{text}\n" for text in code.lines[: first - 1]).encode())
-        end = start + len("\n".join(code.lines[first - 1 : first - 1 + len(new)]).encode())
-        return Edit(COST, statement, (Change(start, end, "\n".join(new)),), sentence=sentence)
+        return Edit(COST, statement, (_lines_from(code, first, *new),), sentence=sentence)
 
     def beside(other: ast.stmt) -> str:
         return code.margin(other) + code.lines[line - 1].lstrip()
@@ -52,6 +55,25 @@ def moves(code: Code, statement: ast.stmt) -> Iterator[Edit]:
         yield with_lines(line, RUNS_OFTEN, beside(outer))
     if isinstance(outer, ast.For) and below and outer.lineno == line - 1:
         yield with_lines(line - 1, RUNS_OFTEN, beside(outer), code.lines[line - 2])
+
+
+def _lines_from(code: Code, first: int, *new: str) -> Change:
+    start = len("".join(f"{text}\n" for text in code.lines[: first - 1]).encode())
+    end = start + len("\n".join(code.lines[first - 1 : first - 1 + len(new)]).encode())
+    return Change(start, end, "\n".join(new))
+
+
+def _out_of_a_branch(code: Code, statement: ast.stmt, outer: ast.If) -> Iterator[Edit]:
+    """For the last line of an `if`, which then runs whatever the test gives."""
+    branch, line = outer.orelse or outer.body, statement.lineno
+    if statement is not branch[-1]:
+        return
+    moved = code.margin(outer) + code.lines[line - 1].lstrip()
+    if len(branch) > 1:
+        yield Edit(COST, statement, (_lines_from(code, line, moved),), sentence=RUNS_SOMETIMES)
+    elif code.lines[line - 2].split("#")[0].strip() == "else:":
+        change = _lines_from(code, line - 1, "", moved)
+        yield Edit(COST, statement, (change,), sentence=RUNS_SOMETIMES)
 
 
 def _past(

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from ...arrays import numbers_of
+from ...arrays import NUMPY, TORCH, numbers_of
 from ...arrays.adapting import adapting
 from ...attention.problem import Array
 from ...calling.loading import Loaded
@@ -53,6 +53,7 @@ class Preview:
         self._knows_all = trace.table.is_unambiguous and not trace.run.crash
         self._knows_all &= not (trace.has_unmeasured_rotation or trace.may_have_another_rotation)
         self._knows_all &= all(feature.is_traceable for feature in trace.problem.features)
+        self._needs_other_shapes = bool(trace.run.crash) and not (trace.unknown or trace.scramble)
         self._outlooks: dict[Edit, Outlook] = {}
 
     def outlook(self, edit: Edit) -> Outlook:
@@ -76,7 +77,9 @@ class Preview:
             return Outlook.POOR if is_the_crash and new is CRASHES else Outlook.OPEN
         if new is CRASHES or (self._knows_all and self._spoils(old, new)):
             return Outlook.HOPELESS
-        if self._sees_all_of(edit) and all(_are_equal(*p) for p in chain([(old, new)], pairs)):
+        if self._needs_other_shapes and _have_one_layout(old, new):
+            return Outlook.POOR
+        if self._sees_all_of(statement) and all(_are_equal(*p) for p in chain([(old, new)], pairs)):
             return Outlook.HOPELESS
         return Outlook.POOR if self._knows_all and self._stays_wrong(old, new) else Outlook.OPEN
 
@@ -98,11 +101,10 @@ class Preview:
         own = trace.recorder.samples.get(edit.node)
         return is_a_table or bool(own and own.is_bool)
 
-    def _sees_all_of(self, edit: Edit) -> bool:
-        """Whether the edit can act only through the values that were recorded."""
-        span = self._code.span(self._code.statement(edit.node))
-        is_within = all(change.start <= span[1] for change in edit.changes)
-        return is_within and len(self._failing[span]) < MOST_TURNS and not self._trace.run.crash
+    def _sees_all_of(self, statement: ast.stmt) -> bool:
+        """Whether each time that it ran was recorded. A later twin has edits of its own."""
+        turns = len(self._failing[self._code.span(statement)])
+        return turns < MOST_TURNS and not self._trace.run.crash
 
     def _stays_wrong(self, old: Any, new: Any) -> bool:
         """Whether data that attention never holds is only turned into more of the kind."""
@@ -193,6 +195,16 @@ def _is_comparable(value: Any) -> bool:
     return isinstance(value, (int, float)) or _array(value) is not None
 
 
+def _have_one_layout(old: Any, new: Any) -> bool:
+    """Whether they are floats that differ only in their numbers, which no crash comes from."""
+    if isinstance(old, tuple) and isinstance(new, tuple):
+        return len(old) == len(new) and all(map(_have_one_layout, old, new))
+    if _array(old) is None or type(old) is not type(new) or "float" not in str(old.dtype):
+        return False
+    is_alike = TORCH.owns(old) and old.is_contiguous() == new.is_contiguous()
+    return (old.shape, old.dtype) == (new.shape, new.dtype) and (is_alike or NUMPY.owns(old))
+
+
 def _are_equal(old: Any, new: Any) -> bool:
     """Whether an edit surely changes nothing."""
     if isinstance(old, tuple) and isinstance(new, tuple):
@@ -213,5 +225,17 @@ def _differ(old: Any, new: Any) -> bool:
         return True
     if isinstance(old, int) or isinstance(new, int):  # which may be too large for NumPy
         return not isinstance(old, Real) or not isinstance(new, Real) or old != new
-    before, after = (np.ravel(numbers_of(value)) for value in (old, new))  # type: ignore[arg-type]
-    return before.size != after.size or not np.allclose(before, after, equal_nan=True)
+    before, after = (np.atleast_1d(numbers_of(value)) for value in (old, new))  # type: ignore[arg-type]
+    if before.size != after.size:
+        return True
+    after = after.reshape(before.shape)
+    return not (np.allclose(before, after, equal_nan=True) or _shift_apart(before, after))
+
+
+def _shift_apart(before: Array, after: Array) -> bool:
+    """Whether each row has a term or a factor of its own, which a softmax cancels."""
+    if before.ndim < 2 or before.shape[-1] < 3:
+        return False
+    with np.errstate(all="ignore"):
+        gaps = after - before, np.log(after / before)
+        return any(np.allclose(gap, gap[..., :1]) and np.ptp(gap) > 1e-6 for gap in gaps)

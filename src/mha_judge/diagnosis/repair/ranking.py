@@ -18,13 +18,15 @@ from ..tracing.trace import Trace
 from .edit import Edit
 from .editor import Editor, role_of
 
-WORD = re.compile(r"(self\.\w+|(?<![\w.])[^\W\d]\w*)")
+# A variable; or cos or sin, whose lines are twins as those of Q and K are.
+WORD = re.compile(r"(self\.\w+|(?<![\w.])[^\W\d]\w*|(?<=\.)(?:cos|sin)\b)")
 AT_THE_CRASH = -0.5  # the operation that raised, or one of its operands
 IN_A_TEST = 1.0  # to switch code off is seldom meant
 AROUND_A_COPY = -0.8  # `scale = d_k` does nothing, so something is missing from it
 AROUND_ALL = -0.1  # just enough to come before the same addition to a part
 USED_ONCE = 1.5  # such a number is better mended where it is made
 ARRAY_USED_ONCE = 0.8  # and so is an array, unless the trace shows a fault where it is used
+AFTER_DROPOUT = 1.5  # a step that is missing belongs before that, though no case can tell
 # People use what they define, so an edit should leave fewer names unused, not more.
 LEAVES_UNUSED, USES_THE_UNUSED = 0.7, -1.0
 # Only a count that is 0 in one whole call can mend the later calls, and leave that one right.
@@ -55,6 +57,8 @@ class Ranking:
         return IN_A_TEST if isinstance(statement, ast.If) else 0.0
 
     def of_addition(self, node: ast.AST, statement: ast.stmt, editor: Editor) -> float:
+        if self._is_dropped_out(node):
+            return AFTER_DROPOUT
         name = variable(node)
         if node is getattr(statement, "value", None):
             return AROUND_A_COPY if name and isinstance(statement, ast.Assign) else AROUND_ALL
@@ -64,6 +68,13 @@ class Ranking:
         if not editor.kind(node).shape:  # but one that is named as a size is meant to be that
             return 0.0 if role_of(name) is Role.HEAD_WIDTH else USED_ONCE
         return 0.0 if self.trace.noticed else ARRAY_USED_ONCE
+
+    def _is_dropped_out(self, node: ast.AST) -> bool:
+        """Whether it is a call of a dropout, or the variable that one was last assigned to."""
+        earlier = (line for line in self.assignments if line.lineno < vars(node)["lineno"])
+        stores = [line for line in earlier if variable(node) in stored_names(line)]
+        value = max(stores, key=self.code.span).value if stores else node
+        return isinstance(value, ast.Call) and "drop" in self.code.of(value.func).lower()
 
     def with_unused_names(self, edit: Edit, editor: Editor) -> Edit:
         """The edit, with the cost of the names that it leaves unused or brings into use."""

@@ -11,7 +11,7 @@ from itertools import combinations, permutations, product
 from typing import Any
 
 from ...arrays import array_attributes, is_misspelt_method
-from ...recording.code import is_target, own_nodes, variable
+from ...recording.code import is_an_update, is_target, own_nodes, variable
 from ...recording.kinds import Kind
 from ...source.names import Role
 from .additions import transposed
@@ -103,7 +103,7 @@ def _size(editor: Editor, node: ast.AST) -> Rewrites:
 def _is_a_passed_object(editor: Editor, node: ast.AST, kind: Kind) -> bool:
     """Such as a layer, where a rate or a size was meant."""
     is_called = getattr(editor.code.parents[node], "func", None) is node
-    return kind.type[:1].isupper() and kind.type != "NoneType" and not is_called
+    return kind.is_object and not is_called
 
 
 def _cost_of_renaming(old: Kind | None, new: Kind, unlike: float) -> float | None:
@@ -112,6 +112,8 @@ def _cost_of_renaming(old: Kind | None, new: Kind, unlike: float) -> float | Non
         return 1 + 2 * unlike
     if old == new:
         return 1 + unlike / 4
+    if old.is_object and new.is_object:  # one layer for another
+        return 1.8 + unlike / 4
     if all(kind.is_numbers or kind.type == "int" for kind in (old, new)):
         return (1.5 if old.is_scalar == new.is_scalar else 3.5) + unlike / 4
     return 1.8 if {old.type, new.type} <= INDICES else None
@@ -218,7 +220,9 @@ def _binary(editor: Editor, node: ast.BinOp) -> Rewrites:
     if sign_of(node) in "&|":
         signs = ["&", "|"]
     yield from _signs(editor, node, left, right, signs)
-    yield 1.2, editor.replaced(node, (left, editor.operand(right)), (right, editor.operand(left)))
+    if sign_of(node) not in "+*&|" or not all(kind.is_array or kind.is_scalar for kind in kinds):
+        swapped = (left, editor.operand(right)), (right, editor.operand(left))
+        yield 1.2, editor.replaced(node, *swapped)
     yield from ((1.8, editor.operand(side)) for side in (left, right))
     yield from _misunderstood_operator(editor, node)
     yield from _regrouped(editor, node)
@@ -279,7 +283,8 @@ def _augmented_assignment(editor: Editor, node: ast.AugAssign) -> Rewrites:
 
 def _assignment(editor: Editor, node: ast.Assign) -> Rewrites:
     target = node.targets[0]
-    if not isinstance(target, ast.Name) or target.id in editor.scope:
+    has_a_value = isinstance(target, ast.Subscript) or variable(target) in editor.scope
+    if has_a_value and not is_an_update(node):
         yield from _signs(editor, node, target, node.value, ASSIGNING_SIGNS)
     if "scal" in variable(target) and editor.kind(node.value).type == "float":  # written anew
         widths = (name for name in editor.ints if role_of(name) is Role.HEAD_WIDTH)
@@ -344,8 +349,8 @@ def _slice(editor: Editor, node: ast.Slice) -> Rewrites:
         yield 1.5, editor.swapped(node, node.lower, node.upper)
     if node.upper and not (node.lower or node.step):  # new tokens come after those in a cache
         count = editor.operand(node.upper)
-        yield from ((0.9, f"{start}:{start} + {count}") for start in editor.ints)
-        yield from ((1.0, f"{end} - {count}:{end}") for end in editor.ints)
+        yield from ((0.9, f"{start}:{start} + {count}") for start in editor.offsets)
+        yield from ((1.0, f"{end} - {count}:{end}") for end in editor.offsets)
         yield 1.0, f"-{count}:"  # the last ones, and not the first
     for i, width in permutations(editor.ints, 2):
         yield 3.5, f"{i} * {width}:({i} + 1) * {width}"

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from ...arrays import random_state
 from ...attention.problem import Problem
+from ...recording.code import Code, is_target, variable
 from ...recording.recorder import Recorder, Step
 from ...variants import VARIANTS
 from ...variants.parameters import Declared, Parameter, Site
@@ -17,28 +18,59 @@ from ..tracing.rerun import Rerunner
 from ..tracing.trace import Trace
 from .edit import Edit
 
+# A branch or a loop's body. A line may have moved, so each goes by its head's place among them.
+Block = tuple[int, str]
+
 
 def switches_off(rerunner: Rerunner, trace: Trace, edit: Edit, others: Sequence[Problem]) -> bool:
     """Whether the edit drops a feature's parameter, dropout in training, a branch or a loop."""
     old, new, problem = trace.code.text, edit.applied(trace.code), trace.problem
-    # Code that crashes shows no dropout in a run.
-    drops_dropout = trace.run.crash and edit.drops_an_operation(trace.code, named="drop")
-    if drops_dropout or _is_a_features_parameter(trace, edit.leaves_unused):
+    if only_avoids_the_crash(trace, edit) or _is_a_features_parameter(trace, edit.leaves_unused):
         return True
     training = problem.but(is_training=True)
     if _draws(rerunner, new, training) < _draws(rerunner, old, training):
         return True
     # A branch may be the very cause of a crash, and a later crash may cut a loop short.
-    if trace.run.crash or rerunner.run(new, problem).crash:
+    if rerunner.run(new, problem).crash:
         return False
+    if trace.run.crash:
+        return _empties_the_crashing_loop(rerunner, trace, new)
     if _sharing_loops(Flow(*rerunner.record(new, problem), trace.table)) < _sharing_loops(trace):
         return True
     lost = _entered(trace.recorder)
     for other in (problem, training, *others):
         if lost:
             recorder, _ = rerunner.record(new, other)
-            lost -= _entered(recorder)
+            lost = (lost - _entered(recorder)) & _blocks(recorder.code).keys()
     return bool(lost)
+
+
+def only_avoids_the_crash(trace: Trace, edit: Edit) -> bool:
+    """Whether it drops a table, a dropout or a helper. No run of the code shows what those did."""
+    if not trace.run.crash:
+        return False
+    before, after = trace.code, Code(edit.applied(trace.code), trace.code.spans)
+    lost, gained = (_mentions(a) - _mentions(b) for a, b in [(before, after), (after, before)])
+    helpers = {node.name for node in before.nodes if isinstance(node, ast.FunctionDef)}
+    if any(name.split(".")[-1] in helpers and name not in _mentions(after) for name in lost):
+        return True
+    steps = (step for step in trace.recorder.samples.values() if step.kind.is_array)
+    tables = {variable(step.node) for step in steps if not trace.has_data(step)}
+    has_another = any(name in tables for name in gained)
+    return edit.drops_an_operation(before, "drop") or bool(tables & lost.keys() and not has_another)
+
+
+def _empties_the_crashing_loop(rerunner: Rerunner, trace: Trace, new: str) -> bool:
+    crashed = trace.failure and trace.code.statement(trace.failure.node)
+    if not (crashed and isinstance(trace.code.parents[crashed], ast.For)):
+        return False
+    recorder, _ = rerunner.record(new, trace.problem)
+    is_edited = recorder.code.lines[crashed.lineno - 1] != trace.code.lines[crashed.lineno - 1]
+    return not is_edited and crashed.lineno not in map(recorder.code.line_of, recorder.samples)
+
+
+def _mentions(code: Code) -> Counter[str]:
+    return Counter(variable(node) for node in code.nodes if variable(node) and not is_target(node))
 
 
 def _is_a_features_parameter(trace: Trace, name: str) -> bool:
@@ -66,27 +98,29 @@ def _draws(rerunner: Rerunner, text: str, problem: Problem) -> int:
     return max(len(drawing), 1)
 
 
-def _entered(recorder: Recorder) -> set[tuple[int, str]]:
-    """The branches that ran, and the loops that turned more than once.
-
-    A line may have moved, so each goes by its place among them.
-    """
+def _entered(recorder: Recorder) -> set[Block]:
+    """The branches that ran, and the loops that turned more than once."""
     code, runs = recorder.code, Counter[ast.AST]()
     for node, count in Counter(step.node for step in recorder.steps).items():
         statement = code.statement(node)
         runs[statement] = max(runs[statement], count)
     entered = set()
-    blocks = [node for node in code.nodes if isinstance(node, (ast.If, ast.For, ast.While))]
-    for place, node in enumerate(sorted(blocks, key=code.span)):
-        if isinstance(node, ast.If):
-            for name, body in ("if", node.body), ("else", node.orelse):
-                if any(runs[statement] for statement in body):
-                    entered.add((place, name))
-        else:
-            starts = runs[node] if isinstance(node, ast.For) else 1
-            if any(runs[statement] > starts for statement in node.body):
-                entered.add((place, "loop"))
+    for block, (head, body) in _blocks(code).items():
+        starts = runs[head] if isinstance(head, ast.For) else isinstance(head, ast.While)
+        if any(runs[statement] > starts for statement in body):
+            entered.add(block)
     return entered
+
+
+def _blocks(code: Code) -> dict[Block, tuple[ast.stmt, list[ast.stmt]]]:
+    """Each with its head and its statements."""
+    heads = [node for node in code.nodes if isinstance(node, (ast.If, ast.For, ast.While))]
+    found: dict[Block, tuple[ast.stmt, list[ast.stmt]]] = {}
+    for place, head in enumerate(sorted(heads, key=code.span)):
+        found[place, "body"] = head, head.body
+        if isinstance(head, ast.If) and head.orelse:
+            found[place, "else"] = head, head.orelse
+    return found
 
 
 def _sharing_loops(flow: Flow) -> int:

@@ -122,10 +122,10 @@ class Search:
             return Repair(edit, mends_problem=False, changes_form=True)
         if not (found := self._first_good(edits[:MOST_EDITS])):
             return None
-        if self.trace.has_unmeasured_rotation or found.score.gain == ALL_OF_IT:
+        if not (found.score.passed or self._is_a_guess(found)):
+            found = self._better_at_the_source(found, edits[edits.index(found.edit) + 1 :])
+        if self._is_a_guess(found):
             return Repair(found.edit.tidied(self.code), False, changes_form=True, is_a_guess=True)
-        if not found.score.passed:
-            found = self._whole_at_the_source(edits[edits.index(found.edit) + 1 :]) or found
         while plainer := self._plainer(found, [edit for edit in edits if edit not in self._tried]):
             found = plainer
         found = self._against_rivals(found, edits)
@@ -137,6 +137,9 @@ class Search:
         has_projected = self.trace.reached.keys() >= {Q, K, V}
         changes_form |= bool(self.trace.run.crash) and not (mends_problem or has_projected)
         return Repair(edit, mends_problem, changes_form, self._rivals.get(found.edit))
+
+    def _is_a_guess(self, found: Scored) -> bool:
+        return self.trace.has_unmeasured_rotation or found.score.gain == ALL_OF_IT
 
     def _keeps_a_discarded_mask(self, edit: Edit) -> bool:
         """Such an edit cannot be tested yet: a mask with no effect has shown no convention."""
@@ -175,6 +178,7 @@ class Search:
         # The place may be right, and the edit not. So its line gets more calls than the others.
         score = found.score
         is_doubtful = not score.passed and (score.gain < 1 or edit.node is found.edit.node)
+        is_doubtful &= not 0 < score.gain < CLEARLY  # so slight a gain may be chance
         return is_doubtful or self.calls_left > stop_at - LOOK_ON / 2
 
     def _passes_all(self, score: Score) -> bool:
@@ -283,26 +287,31 @@ class Search:
 
     # ---- A plainer edit on another line
 
-    def _whole_at_the_source(self, rest: list[Edit]) -> Scored | None:
-        """An edit that passes, where a size or a table is made. One slip is likelier than two."""
+    def _better_at_the_source(self, found: Scored, rest: list[Edit]) -> Scored:
+        """A better edit, where a size or a table is made. One slip is likelier than two."""
         givers = self._candidates.suspects.givers_of_the_fault()
         stop_at = self.calls_left - AT_SOURCE
         at_source = (edit for edit in rest if self.code.statement(edit.node) in givers)
         for edit in takewhile(lambda _: self.calls_left > stop_at, at_source):
             score = self._score(edit)
-            if score.passed and self._is_fair(edit, score):
-                return Scored(edit, score)
-        return None
+            if score > found.score and self._is_fair(edit, score):
+                found = Scored(edit, score)
+            if found.score.passed:
+                break
+        return found
 
     def _plainer(self, found: Scored, rest: list[Edit]) -> Scored | None:
         """An edit as good that adds nothing, or that mends a value where `found` only avoids it."""
         best, stored, maker = found.edit, cache(stored_names), self._maker_of_size(found)
         helpers = self._candidates.suspects.called_by(best.node)
+        guard = self.code.parents[self.code.statement(best.node)] if best.removes else None
 
         def is_plainer(edit: Edit) -> bool:
             statement = self.code.statement(edit.node)
             if statement is maker or best.leaves_unused in stored(statement):
                 return not (edit.adds and len(stored(statement)) > 1)  # as in `B, T, C = x.shape`
+            if statement is guard:  # the line may only need to run less often
+                return not edit.adds
             if statement in helpers and len(edit.changes) < len(best.changes):
                 return True  # once in the helper, and not at each of its calls
             is_cheap = edit.cost < max(best.cost + 1, DEAREST_PLAIN_EDIT)
@@ -312,7 +321,7 @@ class Search:
             edit for edit in rest if self._line(edit) != self._line(best) and is_plainer(edit)
         ]
         # Where a line is under suspicion, all of its edits are worth the calls.
-        calls = AT_SOURCE if maker or best.leaves_unused else LOOK_ON
+        calls = AT_SOURCE if maker or best.leaves_unused or best.adds else LOOK_ON
         stop_at = self.calls_left - calls
         for edit in takewhile(lambda _: self.calls_left > stop_at, rivals):
             score = self._score(edit)
@@ -368,4 +377,4 @@ def _patience(score: Score) -> float:
     """The calls to spend on finding a better edit than this: fewer, the more it has helped."""
     if score.passed or score.gain == ALL_OF_IT:
         return LOOK_ON
-    return LOOK_ON / max(score.gain, 1) if score.gain >= CLEARLY else 5 * LOOK_ON
+    return LOOK_ON / max(score.gain, 1) if score.gain >= CLEARLY else 10 * LOOK_ON

@@ -52,7 +52,8 @@ class Locator:
     def _at_a_missing_name(self) -> Finding:
         """The crash, with its place if it cannot have been caused elsewhere."""
         failure, crash = self.trace.failure, Crash(self.trace.run.crash or Exception())
-        is_its_own = crash.missing_attribute or crash.missing_name
+        lacks_a_name = crash.missing_attribute or crash.missing_name
+        is_its_own = lacks_a_name or (failure and crash.misfits(failure.node))
         return self.at([], failure.node if failure and is_its_own else None)
 
     def at(
@@ -157,9 +158,8 @@ class Locator:
         trace, fault, noticed = self.trace, blamed(self.trace), self.trace.noticed
         if fault and trace.empty_call and not trace.unknown:
             return self.at([trace.stage_of(fault)], fault.node, Narrator(trace).symptom(fault))
-        if trace.usual and (unread := self._unread_parameter()):
-            sentence = Message("`{name}` is never read, so it cannot change the answer.")
-            return self.at(["scores", "unknown"], unread, sentence.filled(name=unread.arg))
+        if unread := self.unread_parameter():
+            return unread
         if trace.late_mask:
             sentence = Message("it hides keys after the softmax has given them weight.")
             return self.at(["scores"], trace.late_mask.node, sentence)
@@ -226,17 +226,16 @@ class Locator:
     def _is_turned(self) -> bool:
         return {*TURNED} <= self.trace.reached.keys() or SCORES in self.trace.reached
 
-    def _unread_parameter(self) -> ast.arg | None:
+    def unread_parameter(self) -> Finding | None:
         """A parameter for one of the failing problem's features, which nothing reads."""
-        asked, nodes = (
-            set(self.trace.problem.features) - set(self.form.always),
-            self.trace.code.nodes,
-        )
+        asked, nodes = {*self.trace.problem.features} - {*self.form.always}, self.trace.code.nodes
         covering = (found for found in self.form.coverage.values() if asked & {*found.features})
-        unread = {name for found in covering for name in found.parameters} - set(
-            map(variable, nodes)
-        )
-        return next((n for n in nodes if isinstance(n, ast.arg) and n.arg in unread), None)
+        unread = {name for found in covering for name in found.parameters} - {*map(variable, nodes)}
+        node = next((n for n in nodes if isinstance(n, ast.arg) and n.arg in unread), None)
+        if not (node and self.trace.usual):
+            return None
+        sentence = Message("`{name}` is never read, so it cannot change the answer.")
+        return self.at(["scores", "unknown"], node, sentence.filled(name=node.arg))
 
     def _can_be_trusted(self, noticed: Step) -> bool:
         """Whether the fault shows without the table, or the table knows all right numbers."""
@@ -286,8 +285,10 @@ class Locator:
         is_featured = {*trace.problem.features} - {*self.form.always}
         serves_elsewhere = bool(is_featured and trace.is_usual(fault))
         lacks_values = V not in trace.reached and not self.form.is_projected
+        is_past_the_end = isinstance(trace.run.crash, IndexError) and fault is trace.failure
         return (
             may_be_a_callers
+            or is_past_the_end  # the index, or the size, may have been set on any line
             or self._has_a_factor_from_elsewhere(fault)
             or serves_elsewhere
             or may_be_a_tables

@@ -174,7 +174,8 @@ class Narrator:
 
 def _is_worth_showing(operand: Step) -> bool:
     is_owner = operand.kind.type == "module" or variable(operand.node) == "self"
-    return not (is_owner or callable(operand.value))
+    is_literal = isinstance(getattr(operand.node, "operand", operand.node), ast.Constant)
+    return not (is_owner or is_literal or callable(operand.value))
 
 
 def _in_one_line(error: BaseException) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from typing import NamedTuple
 
+from ...arrays import numbers_of
 from ...messages import Message, Text
 from ...recording.recorder import Step
 from .fingerprints import TURNED
@@ -17,7 +18,7 @@ class Mistaken(NamedTuple):
 
 
 def mistake_in_rotation(trace: Trace) -> Mistaken | None:
-    return _positions_of_heads(trace) or _turned_twice(trace)
+    return _positions_of_heads(trace) or _turned_twice(trace) or _not_told_the_position(trace)
 
 
 def _positions_of_heads(trace: Trace) -> Mistaken | None:
@@ -54,6 +55,29 @@ def _turned_twice(trace: Trace) -> Mistaken | None:
         return None
     sentence = Message("this turns the keys from the cache again. Turn only the new ones.")
     return Mistaken(trace.call_site(step), sentence)
+
+
+def _not_told_the_position(trace: Trace) -> Mistaken | None:
+    """A call that turns the prompt rightly, and is never told a later token's place."""
+    if not (trace.problem.calls() and trace.usual):
+        return None
+    calls = (step for step in trace.steps if isinstance(step.node, ast.Call))
+    if not (first := next((call for call in calls if _gives_turned_queries(trace, call)), None)):
+        return None
+    last = next(step for step in reversed(trace.steps) if step.node is first.node)
+    if _gives_turned_queries(trace, last):
+        return None
+    given = (part for part in trace.recorder.operands(last) if not trace.has_data(part))
+    if any(part.kind.is_array or (part.kind.type == "int" and part.value != 1) for part in given):
+        return None
+    sentence = Message("this call is not told the cache's length, so it counts from 0 again.")
+    return Mistaken(last, sentence)
+
+
+def _gives_turned_queries(trace: Trace, call: Step) -> bool:
+    arrays = call.value if isinstance(call.value, tuple) else [call.value]
+    contents = (trace.table.read(numbers_of(array)) for array in arrays)
+    return any(held and TURNED[0] in held.quantities for held in contents)
 
 
 def _table_shapes(trace: Trace, step: Step) -> list[tuple[int, ...]]:

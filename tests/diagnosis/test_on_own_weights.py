@@ -1,0 +1,82 @@
+"""With no reference, the line is that of an edit after which every check passes."""
+
+import pytest
+
+from forms import CROSS, text
+from mha_judge import check
+from support import mended, write
+
+pytestmark = [pytest.mark.slow, pytest.mark.torch]
+LATENT = "module_latent"
+ALIBI = [
+    "self.drop = => self.slopes = 0.5 ** torch.arange(1.0, heads + 1)[:, None, None]\n"
+    "        self.drop =",
+    "class MultiHead => class Alibi",
+    "        if mask is =>         steps = torch.arange(S.shape[-1])\n"
+    "        distance = (steps[:, None] - steps).abs()\n"
+    "        S = S - self.slopes * distance\n        if mask is",
+]
+NORMED = [
+    "self.drop = => self.q_norm = nn.RMSNorm(self.d_k)\n"
+    "        self.k_norm = nn.RMSNorm(self.d_k)\n        self.drop =",
+    "S = Q @ K => S = self.q_norm(Q) @ self.k_norm(K)",
+]
+SLIPS = {  # a file's name and its changes, and words on the faulty line
+    "a distance that the bias uses": (
+        [CROSS, *ALIBI, "] - steps => ] * steps"],
+        "] * steps",
+    ),
+    "a sign": ([CROSS, *ALIBI, "S - self.slopes * distance => self.slopes * distance - S"], "- S"),
+    "two norms of the model's width": (
+        [CROSS, *NORMED, "RMSNorm(self.d_k) => RMSNorm(d_model)"],
+        "self.q_norm = ",
+    ),
+    "one layer for another": ([CROSS, *NORMED, "self.wo(( => self.q_norm(("], "return self.q_"),
+    "an axis in a helper": ([LATENT, "-1).transpose(1, 2) => -1).transpose(1, 1)"], "(1, 1)"),
+    "a size for a shape": ([LATENT, "_ = x.shape => _ = x.size"], "x.size"),
+    "a scale": ([LATENT, "** 0.5 => ** -0.5"], "** -0.5"),
+}
+
+
+def line_of(source, words):
+    return source[: source.index(words)].count("\n") + 1
+
+
+@pytest.mark.parametrize(("changes", "words"), SLIPS.values(), ids=SLIPS)
+def test_a_slip_is_named_and_mended(changes, words):
+    path = write("attempt.py", source := text(*changes))
+    [hint] = check(path, fix=True).diagnosis
+    assert hint.line == line_of(source, words)
+    assert check(mended(path, [hint])).accepted
+
+
+def test_a_table_of_the_wrong_width_is_not_mended_by_dropping_it():
+    slip = "T, width = M.shape[-2:] => T, width = M.shape[-2], 6"
+    hints = check(write("attempt.py", text(LATENT, slip)), fix=True).diagnosis
+    assert hints and all("cos" in h.fix.text for h in hints if h.fix and "cos" in h.fix.old)
+
+
+def test_a_mask_that_is_never_read_is_named():
+    source = text(CROSS, *NORMED, "if mask is not None: => if False:", "mask == 0 => S > 0")
+    [hint] = check(write("attempt.py", source)).diagnosis
+    assert hint.line == line_of(source, "def forward") and "never read" in hint.message
+
+
+def test_a_bias_that_changes_nothing_is_a_fault_where_the_name_promises_one():
+    source = text(CROSS, *ALIBI, "* distance => * steps[:, None]")
+    assert "adds no bias" in str(check(write("attempt.py", source)))
+
+
+@pytest.mark.parametrize(("axis", "verdict"), [(-1, "AC"), (-2, "WA")])
+def test_a_norm_over_the_tokens_is_named(axis, verdict):
+    source = text(
+        "module_decoder",
+        "class Attention => class CausalAttention",
+        f"        seen = =>         size = k.pow(2).mean({axis}, keepdim=True)\n"
+        "        k = k * size.rsqrt() * self.k_norm\n        seen =",
+        "self.wq, self.wo = => self.k_norm = nn.Parameter(torch.ones(self.d_k))\n"
+        "        self.wq, self.wo =",
+    )
+    report = check(write("attempt.py", source))
+    assert report.verdict == verdict
+    assert [hint.line for hint in report.diagnosis] == [line_of(source, "size =")] * (axis == -2)
