@@ -229,7 +229,7 @@ class _Finder:
     def _keeps_what_is_right(self, edit: Edit, text: str) -> bool:
         if self._is_in_a_layer:
             return bool(self.trace.code.is_in_constructor(edit.node) or variable(edit.node))
-        if self._kept_run.outcome.broke_down:  # so no call is right
+        if self.trace.run.outcome.broke_down and not self.trace.usual:  # no call need be right
             return not edit.removes
         self._runs_left -= 1
         after = self.rerunner.run(text, self._kept).outcome
