@@ -102,7 +102,8 @@ class Crash:
         """Whether no other way of calling the code could get past this line."""
         if isinstance(self.error, NameError) or self.is_stub or self.lacks_set_up:
             return True
-        if self.takes_size_for_a_shape:
+        is_an_uncalled_method = inspect.isbuiltin(getattr(self.error, "obj", None))
+        if is_an_uncalled_method or self.takes_size_for_a_shape:
             return True
         return bool(self.missing_attribute) and inspect.ismodule(self.global_named(self.owner))
 

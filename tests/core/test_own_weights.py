@@ -349,3 +349,12 @@ def test_a_recorded_call_does_not_keep_its_layer_alive():
         assert weight() is None
     finally:
         gc.enable()
+
+
+def test_a_learned_bias_for_each_pair_of_places_does_not_spoil_a_rotation():
+    changes = (
+        "self.out = => self.places = nn.Parameter(torch.zeros(64, 64)); self.out =",
+        "P = S.softmax => P = (S + self.places[start : start + T, : start + T]).softmax",
+    )
+    judged = Judged(text(LATENT, *changes), checks=["rotation"])
+    assert judged.verdict == "AC" and "rope" in judged.tested, judged.message

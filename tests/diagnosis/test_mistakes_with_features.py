@@ -5,7 +5,7 @@ from test_places import FEW, written
 
 from forms import Judged
 from mha_judge import check
-from support import mended
+from support import mended, write
 
 pytestmark = [pytest.mark.slow, pytest.mark.torch]
 ROTATED_EARLY = "        k = rotate(k, cos, sin)\n => "
@@ -93,6 +93,19 @@ MENDED = {
         "self.n_rep = => self.scale = self.head_dim**-0.5\n        self.n_rep =",
         " / self.head_dim**0.5 =>   # FAULT",
     ),
+    "the queries' layer for the output's": (
+        "llama",
+        "self.o_proj(out), present => self.q_proj(out), present  # FAULT",
+    ),
+    "a line that does nothing": (
+        "llama",
+        "out = out.transpose(1, 2) => out = out  # FAULT\n        out = out",
+    ),
+    "a layer's step too many": (
+        "llama",
+        "self.n_rep = => self.squash = nn.Softsign(); self.n_rep =",
+        "present = (k, v) => v = self.squash(v)  # FAULT\n        present = (k, v)",
+    ),
     "two ends of a window that never meet": (
         "windowed",
         "(distance >= 0) & (distance < window_size) => "
@@ -158,6 +171,13 @@ def test_a_rotation_that_crashes_within_is_not_mended_by_dropping_its_calls():
     path, _ = written("right", "llama", "x.chunk(2, dim=-1) => x.halves()")
     hints = check(path, fix=True, **FEW).diagnosis
     assert hints and not any(hint.fix and "rotate(" in hint.fix.old for hint in hints)
+
+
+def test_a_method_that_is_never_called_is_named():
+    path, marked = written("right", "llama", "dim=-1) * sin => dim=-1).mul(sin).flatten  # FAULT")
+    source = path.read_text().replace("return x * cos + torch", "return torch")
+    hint = check(write("attempt.py", source), **FEW).diagnosis[0]
+    assert [hint.line] == marked
 
 
 def test_keys_that_are_turned_again_are_named():

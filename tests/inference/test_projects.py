@@ -369,3 +369,15 @@ def test_a_cache_that_a_method_sets_up_is_listed_as_untested():
     ]
     judged = Judged(text(DECODER, *changes))
     assert judged.verdict == "AC" and "set it up" in judged.untested["cache"]
+
+
+@pytest.mark.parametrize(
+    ("init", "module"),
+    [("raise ImportError('not installed')", "project.rope"), ("from .rope import *", "project")],
+)
+def test_its_own_packages_init_runs_only_for_a_name_in_it(init, module):
+    top, layer = text(DECODER).split("class Attention")
+    write("project/__init__.py", init)
+    write("project/rope.py", top)
+    imports = f"import torch, project.rope\nfrom {module} import rotate\nfrom torch import nn\n"
+    assert check(write("project/layer.py", f"{imports}class Attention{layer}"), **QUICK).accepted

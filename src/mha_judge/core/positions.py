@@ -36,7 +36,7 @@ def _largest(array: Array) -> float:
 
 
 def broken_rotation(core: Core) -> Found | None:
-    """With all tokens equal, the weights must depend on i - j alone, and V on nothing.
+    """With all tokens equal, a score less its bias must depend on i - j alone, and V on nothing.
 
     It gives `held` for a sound rotation, and None if positions change nothing.
     """
@@ -53,7 +53,7 @@ def broken_rotation(core: Core) -> Found | None:
     if "Q" in turned:  # no weight would show it
         seen = Message("with all tokens equal, their queries differ, but their keys do not")
         return fault(seen, "scores", TURN_ALIKE)
-    scores = _relative_scores(core.weights(run))
+    scores = _relative_scores(core.weights(run)) - _relative_scores(core.weights(core.level))
     drift = np.nan_to_num(scores[:, 1:, 1:] - scores[:, :-1, :-1])
     close = max(CLOSE, *(ROUNDINGS * operation.rounding for operation in run.operations))
     if _largest(drift) > close * max(_largest(scores), 1):
@@ -64,8 +64,7 @@ def broken_rotation(core: Core) -> Found | None:
         )
         numbers = {"first": scores[head, i, j], "second": scores[head, i + 1, j + 1]}
         return fault(seen.filled(i=int(i), j=int(j), **numbers), "scores", TURN_ALIKE)
-    turns = _largest(scores - _relative_scores(core.weights(core.level))) > 10 * CLOSE
-    if not (turns and any(turned)):
+    if not (_largest(scores) > 10 * CLOSE and any(turned)):
         return None
     return held(Message("a score depends on positions only by their distance"))
 

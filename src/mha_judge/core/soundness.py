@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from ..attention.problem import Array
 from ..calling.properties import Found, fault
 from ..messages import Message
 from ..source import names
+from ..source.text import Excerpt
 from .runs import (
     MOVES,
     Run,
@@ -255,8 +257,7 @@ def layer_is_left_out(core: Core) -> Found | None:
                 if len(uses) > 2:
                     seen = Message("{layer} shares the weights of {twin}", layer=layer)
                 use = _use_for(core, _part_named(layer), uses)
-                is_plain = len(uses) == 2 and use and _is_called_there(core, use, twin)
-                at = core.runs.excerpt(use) if is_plain else None
+                at = _call_of(core, twin, use, uses) if use and len(uses) == 2 else None
                 return fault(seen.filled(twin=twin.removesuffix(".weight")), "projection", at=at)
         if _is_a_forgotten_norm(core, name):
             return fault(Message("{layer} is never used", layer=name.partition(".")[0]), "scores")
@@ -315,7 +316,12 @@ def _is_a_forgotten_norm(core: Core, weight: str) -> bool:
     return is_unread and core.base.weights[weight] == (width,) != (core.runs.problem.d_model,)
 
 
-def _is_called_there(core: Core, operation: Operation, weight: str) -> bool:
-    """Whether the operation's line names the layer, and is no line within that layer's class."""
-    excerpt, steps = core.runs.excerpt(operation), weight.split(".")
-    return bool(excerpt and steps[max(len(steps) - 2, 0)] in excerpt.code)
+def _call_of(core: Core, weight: str, use: Operation, uses: list[Operation]) -> Excerpt | None:
+    """The line that calls the weight's layer for this use, which may lie in that layer's class."""
+    excerpt, target, steps = core.runs.excerpt(use), core.runs.prober.target, weight.split(".")
+    layer = steps[max(len(steps) - 2, 0)]
+    if excerpt and layer in excerpt.code:
+        return excerpt
+    called = (node.func for node in target.nodes if isinstance(node, ast.Call))
+    calls = sorted((f for f in called if getattr(f, "attr", "") == layer), key=lambda f: f.lineno)
+    return target.excerpt_of(calls[uses.index(use)]) if len(calls) == len(uses) else None

@@ -7,6 +7,7 @@ import sys
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec, module_from_spec
 from pathlib import Path
+from types import ModuleType
 
 from .text import Source
 
@@ -24,12 +25,9 @@ def reach_own_package(source: Source) -> None:
             continue
         origin = getattr(find_spec(folder.name), "origin", None)
         is_hidden = origin and Path(origin).parent == source.path.parent  # as by model/model.py
-        if not origin:
+        if is_hidden or not origin:
             sys.path.append(str(folder.parent))
-        elif is_hidden and (folder / "__init__.py").exists():
-            sys.path.insert(sys.path.index(str(source.path.parent)), str(folder.parent))
-        elif is_hidden:  # a module beats a bare folder, wherever they are on the path
-            _add_package(folder.name, folder)
+            _defer_init(_add_package(folder.name, folder), folder / "__init__.py")
     for name in re.findall(r"(?m)^(?:from|import)\s+(\w+)", source.text):
         if name not in sys.modules and not find_spec(name):
             above = list(source.path.parents)[1 : 1 + FOLDERS_UP]
@@ -55,7 +53,23 @@ def package_around(source: Source) -> str | None:
     return name
 
 
-def _add_package(name: str, folder: Path) -> None:
+def _add_package(name: str, folder: Path) -> ModuleType:
     spec = ModuleSpec(name, None, is_package=True)
     spec.submodule_search_locations = [str(folder)]
     sys.modules[name] = module_from_spec(spec)
+    return sys.modules[name]
+
+
+def _defer_init(package: ModuleType, init: Path) -> None:
+    """Run `__init__.py` only once a name in it is asked for. It often needs the whole project."""
+    code = init.read_bytes() if init.is_file() else b""
+
+    def missing(name: str) -> object:
+        may_bind_it = name.encode() in code or b"import *" in code
+        if not (may_bind_it or name == "__all__"):
+            raise AttributeError(name)
+        del package.__getattr__
+        exec(compile(code, init, "exec"), vars(package))
+        return getattr(package, name)
+
+    vars(package).update(__getattr__=missing, __file__=str(init))

@@ -38,7 +38,7 @@ from .variant import Attempt, Callee, Coverage, Variant
 ROPE = "(?:rope|rotary|rot)"
 BASE_NAME = f"{ROPE}?(?:emb)?(?:theta|base)(?:freq)?"
 SWITCH_NAME = f"(?:use|apply|with|enable){ROPE}.*"
-PART_NAME = f"(?:freqs?|{ROPE}|pos)?(cos|sin)(?:cached?|table|emb)?"
+PART_NAME = f"(?:freqs?|{ROPE}|pos)?(cos|sin)(?:cached?|table|emb|vec|vals?|values|pos|freqs?)?"
 TABLE_NAME = f"(?:freqs?|angles?|cossin|sincos|pos(?:ition|itional)?(?:emb|enc)|poscis|{ROPE}).*"
 OBJECT_NAME = f"{ROPE}(?:emb|embed|embedding|module|layer)?"
 SETTLED_TABLE = f"{PART_NAME}|.*(?:cis|complex)|positionembeddings"

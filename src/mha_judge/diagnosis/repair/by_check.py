@@ -130,8 +130,9 @@ def search(loaded: Loaded, check: Property, found: Found) -> list[Finding]:
     with sealed():
         finder = _Finder(loaded, check, found)
         code, source = finder.trace.code, finder.rerunner.source
-        if unread := Locator(finder.trace, source, loaded.binding.form).unread_parameter():
-            return [replace(unread, stages=[found.stage])]
+        plain = Locator(finder.trace, source, loaded.binding.form).plain_fault()
+        if plain and not finder.trace.idle:  # no edit brings a parameter into use
+            return [replace(plain, stages=[found.stage])]
         with making_at_most(MOST_NUMBERS):
             edits = finder.best_few()
     findings = []
@@ -145,7 +146,7 @@ def search(loaded: Loaded, check: Property, found: Found) -> list[Finding]:
     if check.feature == RotaryPositions.name and (mistaken := mistake_in_rotation(finder.trace)):
         at = excerpt_of(mistaken.step.node, code, source)
         findings.append(Finding([found.stage], [mistaken.sentence], excerpt=at))
-    return findings
+    return [*findings, replace(plain, stages=[found.stage])] if plain else findings
 
 
 class _Finder:

@@ -52,7 +52,8 @@ def _other_arguments(editor: Editor, call: Call) -> Rewrites:
         has_condition = call.name == "where" and given[0] in pair
         yield 3 if are_unlike or has_condition else 1.2, editor.swapped(call.node, *pair)
     if not editor.kind(call.node).is_object:  # a layer must stay one
-        kept = [call.receiver] if call.receiver else given[:3]
+        is_a_method = call.receiver and not editor.kind(call.receiver).is_object
+        kept = [call.receiver] if call.receiver and is_a_method else given[:3]
         yield from ((1.8, editor.operand(operand)) for operand in kept)
     for i in range(len(call.arguments)):
         yield 2.5, call.given(*call.arguments[:i], *call.arguments[i + 1 :])
@@ -91,6 +92,7 @@ def _positions_after_a_cache(editor: Editor, call: Call) -> Rewrites:
     if call.name == "arange" and len(call.node.args) == 1:
         count, *rest = call.arguments
         yield from ((1.0, call.given(at, f"{at} + {count}", *rest)) for at in editor.offsets)
+        yield from ((1.0, call.given(f"{end} - {count}", end, *rest)) for end in editor.offsets)
         yield from ((1.0, call.given(f"{count} + {more}", *rest)) for more in editor.ints)
 
 

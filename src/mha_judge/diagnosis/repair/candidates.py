@@ -73,7 +73,9 @@ class Candidates:
             yield from (edit.costing(extra) for edit in moves(self.code, statement))
         twins = self._twins(statement)
         for edit in self._edits(statement, editor):
-            edit = self.ranking.with_unused_names(edit, editor).costing(extra)
+            edit = self.ranking.with_unused_names(edit, editor)
+            is_sure = edit.cost < 0 and not edit.adds  # by the text alone
+            edit = edit if is_sure else edit.costing(extra)
             of_pattern = self.ranking.of_pattern(statement, edit)
             # What makes a line like its siblings only restores it.
             yield edit.costing(of_pattern)._replace(adds=edit.adds and of_pattern >= 0)

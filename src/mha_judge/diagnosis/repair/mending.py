@@ -218,12 +218,22 @@ class Mending:
             if alone == self.source.text and self._is_called_alike:
                 experiments.outcomes = dict(unedited)
             trials = known.trials_for(experiments, finding.traced.problem)
-            if len(self.findings) > 1 and not any(trial.verdict.is_wrong for trial in trials):
+            is_needless = not any(trial.verdict.is_wrong for trial in trials)
+            if len(self.findings) > 1 and (is_needless or self._only_adapts(finding, alone)):
                 self.text = alone
                 del self.findings[place]
             elif mistakes := known.fitting(experiments, trials, 1):
                 self.findings[place] = _named(finding, mistakes[0].name)
         return self.text == proved or (self._load(self.text) and self._first_failure() is None)
+
+    def _only_adapts(self, finding: Finding, without: str) -> bool:
+        """Whether its edit only suits a rotation that another mistake made the judge mismeasure."""
+        if not (finding.traced and finding.traced.is_unturned) or finding.mends_problem:
+            return False
+        if self._load(without, keeps_form=False) and self._first_failure() is None:
+            return True
+        self._load(self.text)
+        return False
 
 
 def _named(finding: Finding, mistake: str) -> Finding:

@@ -96,8 +96,7 @@ class Suspects:
         trace, statement_of = self.trace, self.code.statement
         starts = [statement_of(step.node) for step in self._faults or trace.steps[-1:]]
         starts += [line for line in self.ran if line.lineno == trace.run.crash_line]
-        if trace.discarded:
-            starts.append(statement_of(trace.discarded.node))
+        starts += [statement_of(step.node) for step in (trace.discarded, trace.idle) if step]
         loops = (line for line in self.ran if isinstance(line, ast.For))
         starts += [loop for loop in loops if loop.body[0] not in self.ran]
         return starts + self._starts_of_features()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -21,7 +22,20 @@ from ...variants import VARIANTS
 from ...variants.rope import Rope
 from ..finding import Basis, Finding, Traced
 from .blame import blamed
-from .fingerprints import SCORES, TURNED, WEIGHTS, Fingerprints, H, K, O, Q, V, hides
+from .fingerprints import (
+    PRODUCTS,
+    SCORES,
+    TURNED,
+    UNSCALED,
+    WEIGHTS,
+    Fingerprints,
+    H,
+    K,
+    O,
+    Q,
+    V,
+    hides,
+)
 from .flow import Flow
 from .milestones import next_step, right_so_far
 from .narration import Narrator, line_numbers
@@ -52,6 +66,10 @@ class Locator:
     def _at_a_missing_name(self) -> Finding:
         """The crash, with its place if it cannot have been caused elsewhere."""
         failure, crash = self.trace.failure, Crash(self.trace.run.crash or Exception())
+        operands = self.trace.recorder.operands(failure) if failure else []
+        if crash.missing_attribute and operands and inspect.isbuiltin(operands[0].value):
+            sentence = Message("this method is never called: its brackets are missing.")
+            return self.at([], self.trace.origin(operands[0]).node, sentence)
         lacks_a_name = crash.missing_attribute or crash.missing_name
         is_its_own = lacks_a_name or (failure and crash.misfits(failure.node))
         return self.at([], failure.node if failure and is_its_own else None)
@@ -158,8 +176,8 @@ class Locator:
         trace, fault, noticed = self.trace, blamed(self.trace), self.trace.noticed
         if fault and trace.empty_call and not trace.unknown:
             return self.at([trace.stage_of(fault)], fault.node, Narrator(trace).symptom(fault))
-        if unread := self.unread_parameter():
-            return unread
+        if plain := self.plain_fault():
+            return plain
         if trace.late_mask:
             sentence = Message("it hides keys after the softmax has given them weight.")
             return self.at(["scores"], trace.late_mask.node, sentence)
@@ -226,7 +244,14 @@ class Locator:
     def _is_turned(self) -> bool:
         return {*TURNED} <= self.trace.reached.keys() or SCORES in self.trace.reached
 
-    def unread_parameter(self) -> Finding | None:
+    def plain_fault(self) -> Finding | None:
+        """One that the text shows, with no numbers."""
+        if not (idle := self.trace.idle):
+            return self._unread_parameter()
+        sentence = Message("this line changes nothing, so a step is missing from it.")
+        return self.at(["unknown"], idle.node, sentence)
+
+    def _unread_parameter(self) -> Finding | None:
         """A parameter for one of the failing problem's features, which nothing reads."""
         asked, nodes = {*self.trace.problem.features} - {*self.form.always}, self.trace.code.nodes
         covering = (found for found in self.form.coverage.values() if asked & {*found.features})
@@ -286,8 +311,13 @@ class Locator:
         serves_elsewhere = bool(is_featured and trace.is_usual(fault))
         lacks_values = V not in trace.reached and not self.form.is_projected
         is_past_the_end = isinstance(trace.run.crash, IndexError) and fault is trace.failure
+        reached, given = trace.reached.keys(), trace.quantities(trace.inputs(fault))
+        lacks_scores = stages == ["softmax"] and reached.isdisjoint((SCORES, PRODUCTS, *UNSCALED))
+        lacks_a_turn = trace.problem.has(Rope) and self._is_turned and (given[Q] or given[K])
         return (
             may_be_a_callers
+            or lacks_scores
+            or bool(lacks_a_turn and given[TURNED[0]] + given[TURNED[1]])
             or is_past_the_end  # the index, or the size, may have been set on any line
             or self._has_a_factor_from_elsewhere(fault)
             or serves_elsewhere
@@ -297,10 +327,16 @@ class Locator:
         )
 
     def _has_a_factor_from_elsewhere(self, fault: Step) -> bool:
-        """Such as a scale that the constructor has set."""
+        """Such as a scale that the constructor has set, or the sizes of a split that crashed."""
         operands = self.trace.recorder.operands(fault)
+        if not fault.has_ended and any(self._are_own_sizes(part) for part in operands):
+            return True
         factors = (part for part in operands if variable(part.node) and part.kind.type == "float")
         return any(not self.trace.has_data(factor) for factor in factors)
+
+    def _are_own_sizes(self, step: Step) -> bool:
+        is_sizes = step.kind.type in ("int", "list", "tuple") and not self.trace.has_data(step)
+        return is_sizes and variable(step.node).startswith("self.")
 
 
 def excerpt_of(node: ast.AST, code: Code, source: Source) -> Excerpt:

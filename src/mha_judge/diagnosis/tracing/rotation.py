@@ -61,7 +61,7 @@ def _not_told_the_position(trace: Trace) -> Mistaken | None:
     """A call that turns the prompt rightly, and is never told a later token's place."""
     if not (trace.problem.calls() and trace.usual):
         return None
-    calls = (step for step in trace.steps if isinstance(step.node, ast.Call))
+    calls = (s for s in trace.steps if isinstance(s.node, ast.Call) and not trace.calls(s))
     if not (first := next((call for call in calls if _gives_turned_queries(trace, call)), None)):
         return None
     last = next(step for step in reversed(trace.steps) if step.node is first.node)

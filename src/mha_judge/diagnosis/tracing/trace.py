@@ -25,7 +25,19 @@ from ...attention.backward import Backward
 from ...recording.code import variable
 from ...recording.recorder import Recorder, Step
 from ...variants.rope import Even, Rope
-from .fingerprints import CHANCE, SCORES, TURNED, UNMASKED, WEIGHTS, Fingerprints, O, hides
+from .fingerprints import (
+    CHANCE,
+    PRODUCTS,
+    SCORES,
+    TURNED,
+    UNMASKED,
+    WEIGHTS,
+    Fingerprints,
+    K,
+    O,
+    Q,
+    hides,
+)
 from .flow import Flow
 from .rerun import Run
 
@@ -42,10 +54,19 @@ class Trace(Flow):
 
     @cached_property
     def has_unmeasured_rotation(self) -> bool:
-        """Whether a crash or NaN kept its rotation from being measured, so scores are unknown."""
+        """Whether a fault kept its rotation from being measured, so that scores are unknown."""
         is_declared = self.problem.has(Even) and not self.problem.has(Rope)
-        always_breaks = bool(self.run.crash or self.run.outcome.broke_down) and not self.usual
-        return is_declared and always_breaks and SCORES not in self.reached
+        if not is_declared or self.usual or SCORES in self.reached:
+            return False
+        return bool(self.run.crash or self.run.outcome.broke_down) or self._multiplies_by_a_table()
+
+    def _multiplies_by_a_table(self) -> bool:
+        """Whether the first unknown numbers come from Q or K in a line that has a table."""
+        if not (self.unknown and {Q, K} <= self.reached.keys()):
+            return False
+        lines = (self.evaluated(step, step) for step in (self.unknown, *self.calls(self.unknown)))
+        arrays = (part for line in lines for part in line if len(part.kind.shape) > 1)
+        return PRODUCTS not in self.reached and not all(map(self.has_data, arrays))
 
     @cached_property
     def may_have_another_rotation(self) -> bool:
@@ -170,6 +191,15 @@ class Trace(Flow):
         caller = self.function(call)
         own = [step for step in self.recorder.operands(call) if self.function(step) is not caller]
         return own[-1] if own else None
+
+    @cached_property
+    def idle(self) -> Step | None:
+        """A statement such as `x = x`, from which a step must be missing."""
+        for step in self.last_steps:
+            names = list(map(variable, getattr(step.node, "targets", [])))
+            if names and names[0] and names == [variable(vars(step.node)["value"])]:
+                return step
+        return None
 
     @cached_property
     def discarded(self) -> Step | None:
