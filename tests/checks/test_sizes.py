@@ -38,6 +38,13 @@ def test_keys_may_come_from_tokens_of_another_width(keys, values, lines):
     assert (judged.verdict, judged.lines) == ("RE" if lines else "AC", lines)
 
 
+def test_a_width_that_all_inputs_share_is_not_that_of_the_keys():
+    pytest.importorskip("torch")
+    source = CONTEXT.format(keys="context_dim", values="context_dim")
+    source = source.replace("to_q = nn.Linear(dim", "to_q = nn.Linear(context_dim")
+    assert Judged(source.replace("context_dim", "encoder_dim")).verdict == "AC"
+
+
 @pytest.mark.parametrize(("rows", "verdict"), [(":B", "AC"), (":", "RE")])
 def test_a_batch_may_be_smaller_than_the_largest(rows, verdict):
     source = text(

@@ -98,8 +98,8 @@ MENDED = {
         "self.o_proj(out), present => self.q_proj(out), present  # FAULT",
     ),
     "a line that does nothing": (
-        "llama",
-        "out = out.transpose(1, 2) => out = out  # FAULT\n        out = out",
+        "gpt",
+        "y = y.transpose(1, 2) => y = y  # FAULT\n        y = y",
     ),
     "a layer's step too many": (
         "llama",

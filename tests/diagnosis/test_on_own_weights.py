@@ -16,6 +16,7 @@ ALIBI = [
     "        distance = (steps[:, None] - steps).abs()\n"
     "        S = S - self.slopes * distance\n        if mask is",
 ]
+KEEPS_IT = "self.on = use_alibi; self.heads, self.d_k ="
 NORMED = [
     "self.drop = => self.q_norm = nn.RMSNorm(self.d_k)\n"
     "        self.k_norm = nn.RMSNorm(self.d_k)\n        self.drop =",
@@ -80,3 +81,9 @@ def test_a_norm_over_the_tokens_is_named(axis, verdict):
     report = check(write("attempt.py", source))
     assert report.verdict == verdict
     assert [hint.line for hint in report.diagnosis] == [line_of(source, "size =")] * (axis == -2)
+
+
+def test_a_class_named_for_alibi_may_have_it_turned_off():
+    off = "dropout=0.1 => dropout=0.1, use_alibi=False", "self.heads, self.d_k = => " + KEEPS_IT
+    source = text(CROSS, *ALIBI, *off, "S = S - self => if self.on: S = S - self")
+    assert check(write("attempt.py", source), group="form").accepted

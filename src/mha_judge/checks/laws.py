@@ -15,7 +15,7 @@ from ..calling.convention import Origin
 from ..calling.layouts import BATCH_FIRST, SEQUENCE_FIRST, SINGLE
 from ..calling.properties import Found, fault, held
 from ..core.runs import Runs, first_to_mix_tokens
-from ..inference.causality import is_always_causal
+from ..inference.causality import says_it_is_causal
 from ..inference.signature import guessed
 from ..inference.subject import Subject
 from ..messages import Joined, Message, lines
@@ -116,7 +116,7 @@ def hidden_token_changes_nothing(subject: Subject) -> Found | None:
 
 def later_token_changes_nothing(subject: Subject) -> Found | None:
     is_asked = causal.ALWAYS in subject.task.always
-    if not (is_asked or (subject.task.may_be_causal and is_always_causal(subject))):
+    if not (is_asked or (subject.task.may_be_causal and says_it_is_causal(subject))):
         return None
     problem = subject.probe.adding(causal.ALWAYS)
     changed = subject.attempt(problem.changing(-1))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -14,9 +15,10 @@ from ..calling.convention import Convention
 from ..calling.form import ROOMY
 from ..calling.properties import Found, fault, held, limit
 from ..calling.wiring import OWN_WEIGHTS, width
+from ..inference.prober import Tried
 from ..inference.subject import Subject
 from ..messages import Message, Text
-from ..source.names import Role
+from ..source.names import FIRST_INPUTS, INPUTS, Role
 from ..source.text import Excerpt
 from ..variants import batch, cross, groups
 from ..variants.parameters import Fixed, Parameter, Site, Supplier
@@ -60,23 +62,26 @@ def scale_follows_its_own_width(subject: Subject) -> Found | None:
 def takes_keys_of_another_width(subject: Subject) -> Found | None:
     supplies, prober = subject.convention.supplies, subject.prober.unjudged()
     widths = [p for p in supplies if p.site is Site.CONSTRUCTOR and p.is_named(WIDTH_OF_KEYS)]
-    inputs = [parameter for parameter, role in supplies.items() if role in MADE_FOR]
     if not (widths and subject.traits.is_module and cross.CrossAttention.name in subject.coverage):
         return None
     usual = replace(subject.convention, wiring=OWN_WEIGHTS)
     wider = usual.supplying(dict.fromkeys(widths, TwiceAsWide()))
     problem = subject.fitted(subject.probe.adding(cross.OTHER_KEYS))
 
-    def with_wider_keys(ready: Ready) -> Any:
-        given = ready.arguments
-        doubled = {p: TORCH.joined([given[p], given[p]], axis=-1) for p in inputs if p in given}
-        return wider.bind(ready.built, ready.problem, {**given, **doubled})()
+    def with_wider(roles: Collection[Role]) -> Tried:
+        def drive(ready: Ready) -> Any:
+            given = ready.arguments
+            doubled = {p: TORCH.joined([given[p]] * 2, -1) for p in given if supplies[p] in roles}
+            return wider.bind(ready.built, ready.problem, {**given, **doubled})()
 
-    tried = prober.attempt(wider, problem, driver=with_wider_keys)
+        return prober.attempt(wider, problem, driver=drive)
+
+    tried = with_wider(MADE_FOR)
     if not tried.crash or tried.refused:
         return None if tried.refused else held(varied=[width.name for width in widths])
     has_an_effect = _shapes(subject, wider, problem) != _shapes(subject, usual, problem)
-    if has_an_effect and prober.attempt(wider, problem).output is not None:
+    others = (), INPUTS, FIRST_INPUTS
+    if has_an_effect and not all(with_wider(roles).crash for roles in others):
         return None  # it is the width of something else
     seen = Message("where {name} is twice the tokens' width, it crashes with {error}")
     seen = seen.filled(name=widths[0].name, error=tried.crash.brief)

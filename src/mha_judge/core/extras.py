@@ -17,8 +17,8 @@ def does_more_than_attention(subject: Subject) -> bool:
     """Whether code that is not right by the reference runs a norm, a cap or a residual."""
     if subject.convention.library is not TORCH or subject.target.is_step:
         return False
-    if subject.declared.is_titled("alibi") and not subject.has_positions:
-        return True  # even where its bias has no effect
+    if _promises_a_bias(subject):  # even one that has no effect
+        return True
     sharp = subject.probe.but(X=10 * subject.probe.X)  # small scores would hide a soft cap
     if subject.works and subject.attempt(sharp).right:
         return False
@@ -31,6 +31,13 @@ def does_more_than_attention(subject: Subject) -> bool:
         if is_residual or (data and operation.name in EXTRA_WORK):
             return True
     return False
+
+
+def _promises_a_bias(subject: Subject) -> bool:
+    """Whether it is named for ALiBi and has slopes, which no parameter gives or turns off."""
+    declared = subject.declared
+    is_up_to_the_caller = any(p.is_named(".*(?:alibi|slope).*") for p in declared.parameters)
+    return declared.is_titled("alibi") and declared.mentions("slope") and not is_up_to_the_caller
 
 
 def has_a_norm(core: Core) -> bool:

@@ -20,10 +20,7 @@ def is_always_causal(subject: Subject) -> bool:
     """Whether to judge it as causal. Code with a causal flag must obey the flag."""
     if any(flag.is_plain for flag in subject.suppliers(causal.Flag).values()):
         return False
-    if subject.probe.has(causal.Causal):
-        return True
-    takes_mask = bool(mask.mask_parameters(subject) or subject.suppliers(causal.Flag))
-    if subject.declared.is_titled("causal") and not takes_mask:
+    if subject.probe.has(causal.Causal) or _is_titled_causal(subject):
         return True
     if subject.works or subject.convention.wiring.draws:
         return _throws_away_a_triangle(subject)
@@ -31,9 +28,23 @@ def is_always_causal(subject: Subject) -> bool:
     tried = subject.prober.attempt(subject.convention, subject.probe, recorder.see_frame)
     if any(call.is_causal for call in tried.ready_made) or _ignores_the_future(subject, tried):
         return True
-    if tried.crash and not takes_mask and subject.declared.mentions("^tri[ul]?$"):
+    if tried.crash and not _takes_a_mask(subject) and subject.declared.mentions("^tri[ul]?$"):
         return True  # it may not have got as far as its triangle
     return any(_is_triangle(array, tried.problem.T) for array in recorder.arrays.values())
+
+
+def says_it_is_causal(subject: Subject) -> bool:
+    """By its name, or to PyTorch. Unlike a triangle that it holds, that leaves no doubt."""
+    calls = subject.attempt(subject.probe).ready_made
+    return _is_titled_causal(subject) or any(call.is_causal for call in calls)
+
+
+def _is_titled_causal(subject: Subject) -> bool:
+    return subject.declared.is_titled("causal") and not _takes_a_mask(subject)
+
+
+def _takes_a_mask(subject: Subject) -> bool:
+    return bool(mask.mask_parameters(subject) or subject.suppliers(causal.Flag))
 
 
 def _throws_away_a_triangle(subject: Subject) -> bool:

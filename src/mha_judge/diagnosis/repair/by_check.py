@@ -107,9 +107,8 @@ def _always_crashes(check: Property, found: Found) -> bool:
 def crash_alone(loaded: Loaded, check: Property) -> Finding | None:
     """The worker's side: where it crashes and with which shapes, though not whose fault that is."""
     rerunner, form = Rerunner(loaded), loaded.binding.form
-    table = Fingerprints(
-        problem := form.fit(ORDINARY.adding(*check.features)), knows_only_tokens=True
-    )
+    problem = form.fit(ORDINARY.adding(*check.features))
+    table = Fingerprints(problem, knows_only_tokens=True)
     trace = Trace(*rerunner.record(rerunner.source.text, problem), table)
     return Locator(trace, rerunner.source, form).at(["shape"], None) if trace.run.crash else None
 

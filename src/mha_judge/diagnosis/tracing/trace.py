@@ -197,7 +197,9 @@ class Trace(Flow):
         """A statement such as `x = x`, from which a step must be missing."""
         for step in self.last_steps:
             names = list(map(variable, getattr(step.node, "targets", [])))
-            if names and names[0] and names == [variable(vars(step.node)["value"])]:
+            is_a_copy = names and names[0] and names == [variable(vars(step.node)["value"])]
+            fills_a_branch = isinstance(self.code.parents[step.node], ast.If)
+            if is_a_copy and self.has_data(step) and not fills_a_branch:
                 return step
         return None
 
