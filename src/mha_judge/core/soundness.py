@@ -36,8 +36,6 @@ IN_BLOCKS = "block|chunk|tile|window|local"
 
 def broken_structure(core: Core) -> Found | None:
     """The first fault that keeps its weights from being read. It settles the core's queries."""
-    if core.weightings and np.isnan(np.asarray(core.base.output)).any():
-        return fault(Message("its output holds NaN"), "unknown")
     if found := _tokens_out_of_place(core):
         return found
     if not core.weightings:
@@ -131,6 +129,8 @@ def _weights_do_not_sum_to_one(core: Core) -> Found | None:
         is_right = (np.abs(sums - 1) < CLOSE) | (has_sinks & (sums > 0) & (sums < 1))
         if is_right.all() and P.min() >= 0:
             continue
+        if np.isnan(P).any():  # a softmax only passes that on, or makes it of a row that is hidden
+            return fault(Message("its output holds NaN"), "unknown")
         if _is_reweighed_on_purpose(core):
             raise NoCore
         total = sums[~is_right][0] if not is_right.all() else 1.0
