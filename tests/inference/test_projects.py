@@ -362,6 +362,17 @@ def test_an_annotation_may_ask_for_a_rotation():
     assert judged.verdict == "AC" and "rope" in judged.tested, judged.message
 
 
+def test_settings_whose_class_is_named_for_a_rotation_are_no_rotation():
+    changes = [
+        "class Attention => class RotaryModelArgs:\n    dim, n_heads, n_kv = 64, 4, 2\n\n"
+        "class Attention",
+        configured(),
+        "config): => config: RotaryModelArgs):",
+    ]
+    judged = Judged(text(DECODER, *changes))
+    assert judged.verdict == "AC" and "projections" in judged.tested, judged.message
+
+
 def test_a_cache_that_a_method_sets_up_is_listed_as_untested():
     changes = [
         "    def forward(self, x, past_kv=None): =>     def setup_cache(self):\n"
@@ -381,3 +392,13 @@ def test_its_own_packages_init_runs_only_for_a_name_in_it(init, module):
     write("project/rope.py", top)
     imports = f"import torch, project.rope\nfrom {module} import rotate\nfrom torch import nn\n"
     assert check(write("project/layer.py", f"{imports}class Attention{layer}"), **QUICK).accepted
+
+
+def test_a_mask_that_a_library_takes_for_an_object_is_listed_as_untested():
+    changes = [
+        "import torch\n => import operator\nimport torch\n",
+        "past_kv=None): => past_kv=None, mask=None):",
+        "layers = => if mask is not None: operator.attrgetter('blocks')(mask)\n        layers =",
+    ]
+    judged = Judged(text(DECODER, *changes))
+    assert judged.verdict == "AC" and "mask" in judged.untested, judged.message

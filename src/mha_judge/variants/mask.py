@@ -420,6 +420,8 @@ def _wants_an_object(callee: Callee, parameter: Parameter, crash: Crash) -> bool
     """Whether it calls its mask, or reads an attribute that is nothing like an array's."""
     if parameter.name in callee.declared.called:
         return True
+    if isinstance(crash.error, AttributeError) and not crash.missing_attribute:
+        return True  # a library has read it, as FlexAttention reads its block mask
     if not crash.missing_attribute or crash.owner != [parameter.name]:
         return False
     name = crash.missing_attribute

@@ -44,6 +44,7 @@ OBJECT_NAME = f"{ROPE}(?:emb|embed|embedding|module|layer)?"
 SETTLED_TABLE = f"{PART_NAME}|.*(?:cis|complex)|positionembeddings"
 MAY_SWITCH = "(?!.*(?:theta|base)).*(?:rope|rotary|pos).*"
 NAMES_IT = "(?<!p)(?<!no)(?<!no_)(?<!without)(?<!without_)(?:rope|rotary)(?!_?less|_?free)"
+OF_SETTINGS = "conf|cfg|args|param|setting|option|type"  # in a class's name, as in RotaryModelArgs
 SCALED = "yarn|ntk|rope.?scal|scal(?:e|ing).?factor|interpolat"
 USUAL_BASE = 10_000.0
 GIVEN_BASE = 500.0  # no default has it, so it shows whether a base is used
@@ -248,7 +249,7 @@ class RotaryPositions(Variant):
             return [Switch()]
         is_size = parameter.is_named(".*(?:dims?|size|len|pct|factor|fraction|config|type)")
         is_table = parameter.is_named(f"{PART_NAME}|{TABLE_NAME}") and not is_size
-        is_an_object = search(f"(?i){NAMES_IT}(?!.*(?:config|type))", parameter.annotation)
+        is_an_object = search(f"(?i){NAMES_IT}(?!.*(?:{OF_SETTINGS}))", parameter.annotation)
         if not ((is_table or is_an_object) and parameter.is_open) or parameter.site is Site.SETTING:
             return []
         needed = tables(parameter, declared, required=True)  # even where its default is None

@@ -109,7 +109,8 @@ def _is_a_passed_object(editor: Editor, node: ast.AST, kind: Kind) -> bool:
 def _cost_of_renaming(old: Kind | None, new: Kind, unlike: float) -> float | None:
     """None if nobody would take the one for the other. `unlike` compares their names."""
     if not old:  # it is undefined, so it is misspelt
-        return 1 + 2 * unlike
+        is_a_switch = new.type == "bool" and unlike > 0.5  # as a factor, it would drop a term
+        return None if is_a_switch else 1 + 2 * unlike
     if old == new:
         return 1 + unlike / 4
     if old.is_object and new.is_object:  # one layer for another
