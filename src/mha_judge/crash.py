@@ -7,6 +7,8 @@ import dis
 import inspect
 import textwrap
 import traceback
+from collections.abc import Iterator
+from contextlib import suppress
 from difflib import get_close_matches
 from functools import cached_property
 from types import TracebackType
@@ -40,6 +42,16 @@ class Crash:
             self._entries.append(entry)
             entry = entry.tb_next
         self.near_attribute = self._near_attribute()
+        self._own_methods = dict(self._methods_named()) if isinstance(error, TypeError) else {}
+
+    def _methods_named(self) -> Iterator[tuple[str, inspect.Signature]]:
+        """What each `self.f(…)` of the last function takes, where f is a method or a layer."""
+        frame = self._last_own.tb_frame if self._last_own else None
+        for name in frame.f_code.co_names if frame and not self.lacks_set_up else ():
+            with suppress(Exception):  # most names are no attributes, and a property may fail
+                part = getattr(frame and frame.f_locals["self"], name)
+                if inspect.ismethod(method := part.forward if TORCH.is_module(part) else part):
+                    yield f"self.{name}", signature_of(method)
 
     def _near_attribute(self) -> str:
         """The attribute of `self` whose name is most like a missing one, or ""."""
@@ -146,20 +158,23 @@ class Crash:
         """Whether this call gives a function too few or too many arguments, whatever they are."""
         if not (isinstance(self.error, TypeError) and isinstance(call, ast.Call)):
             return False
-        function = self.global_named(ast.unparse(call.func).split("."))
+        signature = self._signature_named(ast.unparse(call.func))
         keywords = [keyword.arg for keyword in call.keywords]
         is_unpacked = None in keywords or any(isinstance(arg, ast.Starred) for arg in call.args)
-        if is_unpacked or not (inspect.isfunction(function) or inspect.isclass(function)):
-            return False
-        try:
-            signature = signature_of(function)
-        except (ValueError, TypeError):  # it is compiled
+        if is_unpacked or not signature:
             return False
         try:
             signature.bind(*call.args, **dict.fromkeys(map(str, keywords)))
         except TypeError:
             return True
         return False
+
+    def _signature_named(self, name: str) -> inspect.Signature | None:
+        function = self.global_named(name.split("."))
+        if inspect.isfunction(function) or inspect.isclass(function):
+            with suppress(ValueError, TypeError):  # it may be compiled
+                return signature_of(function)
+        return self._own_methods.get(name)
 
     @property
     def takes_size_for_a_shape(self) -> bool:

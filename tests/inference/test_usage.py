@@ -193,3 +193,55 @@ def test_heads_that_must_fill_the_width_are_a_limit(width, is_limited):
     )
     judged = Judged(text(CROSS, *changes), checks=["head_width"])
     assert (judged.verdict, "head_width" in judged.limits) == ("AC", is_limited)
+
+
+TURN = """def rotary(x, positions):
+    angles = positions[:, None, :, None] * 100.0 ** -(torch.arange(0, x.size(3), 2) / x.size(3))
+    pairs = torch.view_as_complex(x.unflatten(3, (-1, 2)).contiguous())
+    return torch.view_as_real(pairs * torch.exp(1j * angles)).flatten(3)
+
+class Multi"""
+BY_POSITIONS = (
+    f"class Multi => {TURN}",
+    "query, key, value, mask=None): => x, mask=None, position_ids=None):\n"
+    "        query = key = value = x",
+    "S = Q @ K => S = rotary(Q, position_ids) @ rotary(K, position_ids)",
+)
+
+
+@pytest.mark.parametrize(
+    "more", [[], ["if mask is not => assert mask is not None\n        if mask is not"]]
+)
+def test_positions_may_be_needed_though_they_have_a_default(more):
+    judged = Judged(text(CROSS, *BY_POSITIONS, *more))
+    assert judged.verdict == "AC" and {"rope", "mask"} <= judged.tested
+    assert "default_positions" in judged.limits
+
+
+def test_a_slip_in_the_branch_for_no_positions_is_not_passed_over():
+    slip = "B = q => if position_ids is None: position_ids = torch.arrange(9)\n        B = q"
+    assert Judged(text(CROSS, *BY_POSITIONS, slip)).verdict == "RE"
+
+
+def test_a_rotation_may_lie_behind_a_switch_of_unknown_meaning():
+    changes = (
+        f"class Multi => def rope_positions():\n    return torch.arange(512)[None]\n\n{TURN}",
+        "dropout=0.1): => dropout=0.1, for_text=False):",
+        "self.drop = => self.for_text, self.at = for_text, rope_positions(); self.drop =",
+        "        S = Q =>         if self.for_text: Q, K = (rotary(M, self.at[:, : M.size(2)]) "
+        "for M in (Q, K))\n        S = Q",
+    )
+    judged = Judged(text(CROSS, *changes))
+    assert judged.verdict == "AC" and "for_text" in judged.untested
+
+
+def test_a_block_may_be_given_its_activation():
+    changes = in_the_constructor("activation", "self.activation = activation")
+    judged = Judged(text(CROSS, *changes, "return self.wo( => return self.activation(self.wo)("))
+    assert judged.verdict == "AC" and "activation" in judged.untested
+
+
+def test_a_call_of_its_own_layer_that_cannot_fit_is_a_fault():
+    ranked = "dropout=0.1): => kv_lora_rank, dropout=0.1):"
+    slip = "dim=-1)) => dim=-1), training=True)"
+    assert Judged(text(CROSS, NORMED, ranked, slip)).verdict == "RE"

@@ -187,6 +187,14 @@ def values_default_to_the_keys(subject: Subject) -> Found | None:
     return None
 
 
+@names_limit("default_positions", Message("it runs where its optional positions are left out"))
+def runs_without_positions(subject: Subject) -> Found | None:
+    for parameter, positions in subject.suppliers(cache.Positions).items():
+        if positions.required and not parameter.required:
+            return limit(Message("it needs {name}, though that has a default", name=parameter.name))
+    return None
+
+
 @names_limit("ints", Message("it is right on an array of ints"))
 def takes_an_array_of_ints(subject: Subject) -> Found | None:
     if subject.convention.library is not NUMPY or subject.target.is_step:

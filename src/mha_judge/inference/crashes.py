@@ -7,6 +7,8 @@ import re
 from ..arrays import is_misspelt_method
 from ..calling.arguments import UnknownSetting
 from ..crash import Crash
+from ..variants import rope
+from ..variants.parameters import Site
 from .signature import Signature, guessed
 from .target import Target
 
@@ -15,7 +17,11 @@ def no_call_avoids(crash: Crash, target: Target, signature: Signature) -> bool:
     """Whether it uses a name or an attribute that nothing has, or makes a call that cannot fit."""
     if isinstance(crash.error, UnboundLocalError) and guessed(signature):
         return False  # the judge's guess may have taken no branch that sets it
-    if crash.is_unavoidable or _makes_a_call_that_cannot_fit(crash, target):
+    # The judge may have chosen the wrong class for a part that the layer is given.
+    parts = (choices.first for p, choices in signature.items() if p.site is Site.CONSTRUCTOR)
+    is_given_a_part = any(isinstance(part, rope.Table) for part in parts)
+    cannot_fit = _makes_a_call_that_cannot_fit(crash, target) and not is_given_a_part
+    if crash.is_unavoidable or cannot_fit:
         return True
     name = crash.missing_attribute
     if not name or isinstance(crash.error, UnknownSetting):

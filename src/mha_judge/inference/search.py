@@ -131,9 +131,23 @@ def with_other_suppliers(
     first = prober.attempt(convention)
     yield first
     if first.output is None and not first.ran_away:
-        for variant in VARIANTS:
-            if not variant.shapes_layers:  # those have been combined already
-                yield from _varying(prober, first, variant, signature)
+        # Those that shape its layers have been combined already.
+        variants = [variant for variant in VARIANTS if not variant.shapes_layers]
+        yield from _varying_each(prober, first, variants, signature)
+
+
+def _varying_each(
+    prober: Prober, first: Tried, variants: list[Variant], signature: Signature
+) -> Iterator[Tried]:
+    """One variant at a time. Where that leads to a later refusal, the others may lift it."""
+    for variant in variants:
+        furthest = first
+        for tried in _varying(prober, first, variant, signature):
+            yield tried
+            furthest = max(furthest, tried, key=Progress.of)
+        if furthest is not first and furthest.refused:
+            others = [other for other in variants if other is not variant]
+            yield from _varying_each(prober, furthest, others, signature)
 
 
 def _varying(

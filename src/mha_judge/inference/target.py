@@ -98,7 +98,9 @@ class Target:
     @cached_property
     def declared(self) -> Declared:
         title = type(self.sample).__name__ if self.origin is Origin.INSTANCE else self.name
-        return Declared(title, self.names, self.parameters, self.helpers, self.called)
+        tests = (node.test for node in self.nodes if isinstance(node, (ast.If, ast.IfExp)))
+        tested = {n.id for test in tests for n in ast.walk(test) if isinstance(n, ast.Name)}
+        return Declared(title, self.names, self.parameters, self.helpers, self.called, tested)
 
     @cached_property
     def parameters(self) -> list[Parameter]:

@@ -41,10 +41,23 @@ def suggested_by_use(parameter: Parameter, target: Target) -> list[Supplier]:
     """The guesses, likeliest first. There are none where it may be a size or an input."""
     if parameter.site is Site.CALL and parameter.is_named(POSITION_BIAS):
         return [NoBias(has_batch_axis=True), NoBias(has_batch_axis=False)]
+    if _is_called(parameter, target):
+        return [Fixed(_unchanged)]
     if "append" in _attributes(parameter, target):
         return [EmptyList()]
     options = [*_of_its_type(parameter, target), *_compared_words(parameter, target)]
     return [Fixed(option) for option in dict.fromkeys(options)]
+
+
+def _is_called(parameter: Parameter, target: Target) -> bool:
+    """Whether its constructor takes a function of one argument, such as an activation."""
+    calls = [n for n in target.nodes if isinstance(n, ast.Call) and _is(n.func, parameter)]
+    is_kept = all(isinstance(call.func, ast.Attribute) and len(call.args) == 1 for call in calls)
+    return parameter.site is Site.CONSTRUCTOR and bool(calls) and is_kept
+
+
+def _unchanged(array: Any) -> Any:
+    return array
 
 
 def is_read_as_settings(parameter: Parameter, target: Target) -> bool:

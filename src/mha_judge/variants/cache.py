@@ -191,7 +191,10 @@ class Cache(Variant):
             return [Start(required)]
         if parameter.is_named(POSITIONS_NAME):
             whole: list[Supplier] = [Start(required)] if parameter.is_named(".*pos") else []
-            return [Positions(required), Positions(required, True), *whole]
+            # With no branch for None, it may need them whatever its default says.
+            may_need = parameter.default is None and parameter.name not in declared.may_be_none
+            needed = [Positions(True), Positions(True, True)] if may_need else []
+            return [Positions(required), *needed, Positions(required, True), *whole]
         if not parameter.is_named(PAST_NAME):
             return []
         is_keys = parameter.is_named(".*(?:k|keys?)|(?:k|keys?)cache")
@@ -258,9 +261,10 @@ def protocols(callee: Callee) -> Iterator[Suppliers]:
 def _in_steps(callee: Callee, parameter: Parameter, supplier: Supplier) -> list[Supplier]:
     if not (parameter.is_named(POSITIONS_NAME) and parameter in callee.claimed(Cache())):
         return list(supplier.in_steps())
-    if parameter.required:  # the search has settled it
+    if isinstance(supplier, Part) and supplier.required:  # the search has settled it
         return [supplier]
-    return [*Cache().suppliers(parameter, callee.declared), Part(False)]
+    every = Cache().suppliers(parameter, callee.declared)
+    return [*(part for part in every if isinstance(part, Part) and not part.required), Part(False)]
 
 
 def _together(choices: dict[Parameter, list[Supplier]]) -> list[Suppliers]:
@@ -334,7 +338,10 @@ def _keeps_it_inside(callee: Callee, in_steps: Attempt) -> bool:
     last_token = in_steps.problem.without(Stepped).but(X=in_steps.problem.X[-1:])
     alone = callee.attempt(last_token)
     if in_steps.output is None or alone.output is None:
-        return bool(callee.claimed(Cache()))
+        # Positions alone may serve a rotation, and a mask for the earlier keys then misfits.
+        named = callee.declared.mentions(Cache.suggested_by)
+        others = set(callee.claimed(Cache())) - callee.suppliers(Positions).keys()
+        return bool(callee.claimed(Cache()) if named else others)
     return not np.allclose(in_steps.output[-1], alone.output, atol=ROUNDING)
 
 

@@ -61,6 +61,7 @@ class Declared(NamedTuple):
     parameters: Sequence[Parameter] = ()
     classes: Mapping[str, type] = {}  # its file's helpers, such as a cache
     called: Collection[str] = ()  # the variables that it calls as functions
+    may_be_none: Collection[str] = ()  # those for which it has a branch, as in `if x is None`
 
     def mentions(self, pattern: str) -> bool:
         classes = (p.annotation for p in self.parameters if p.annotation in self.classes)

@@ -248,7 +248,7 @@ class RotaryPositions(Variant):
         if parameter.is_named(SWITCH_NAME) or (is_flag and parameter.is_named(ROPE)):
             return [Switch()]
         is_size = parameter.is_named(".*(?:dims?|size|len|pct|factor|fraction|config|type)")
-        is_table = parameter.is_named(f"{PART_NAME}|{TABLE_NAME}") and not is_size
+        is_table = parameter.is_named(f"{SETTLED_TABLE}|{TABLE_NAME}") and not is_size
         is_an_object = search(f"(?i){NAMES_IT}(?!.*(?:{OF_SETTINGS}))", parameter.annotation)
         if not ((is_table or is_an_object) and parameter.is_open) or parameter.site is Site.SETTING:
             return []
@@ -334,9 +334,17 @@ def _is_declared_on(callee: Callee) -> bool:
     has_settings = callee.traits.is_built or any(p.site is Site.SETTING for p in callee.suppliers())
     if has_settings or callee.declared.mentions(f"(?:use|with|enable)_?{ROPE}"):
         return False
-    ran = callee.attempt(callee.probe).functions
+    usual = callee.attempt(callee.probe)
     is_titled = callee.declared.is_titled(NAMES_IT) and not callee.traits.is_projected
-    return is_titled or any(search(f"(?i){NAMES_IT}|rotate", function) for function in ran)
+    runs_one = any(search(f"(?i){NAMES_IT}|rotate", function) for function in usual.functions)
+    return (is_titled or runs_one) and not _has_an_unknown_switch(callee, usual)
+
+
+def _has_an_unknown_switch(callee: Callee, usual: Attempt) -> bool:
+    """Whether a flag whose name says nothing leads through other functions to another answer."""
+    flags = [p for p, given in callee.suppliers().items() if given is DEFAULT and p.is_flag]
+    flipped = (callee.attempt(callee.probe, {flag: Fixed(not flag.default)}) for flag in flags)
+    return any(on.functions - usual.functions and on.differs_from(usual) for on in flipped)
 
 
 def _with_tables(callee: Callee, parameters: list[Parameter], required: bool) -> Rope | None:
