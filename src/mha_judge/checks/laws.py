@@ -115,7 +115,7 @@ def hidden_token_changes_nothing(subject: Subject) -> Found | None:
 
 
 def later_token_changes_nothing(subject: Subject) -> Found | None:
-    is_asked = causal.ALWAYS in subject.task.always
+    is_asked = causal.ALWAYS in subject.task.always or subject.suppliers(causal.Flag)
     if not (is_asked or (subject.task.may_be_causal and says_it_is_causal(subject))):
         return None
     problem = subject.probe.adding(causal.ALWAYS)

@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import combinations
+from math import prod
 
 import numpy as np
 
@@ -268,23 +269,33 @@ def layer_is_left_out(core: Core) -> Found | None:
 
 def _result_is_left_out(core: Core) -> Found | None:
     """One result of its layers serves as two of Q, K and V, while its twin is thrown away."""
-    run, sources = core.base, {part: _source(value) for part, value in _parts(core).items()}
+    run = core.runs.record(keeps_all=True)
+    sources = {part: _source(value) for part, value in _parts(core, run).items()}
     needed = {operation for value in run.returned for operation in ancestors(value)}
     used = {*run.returned, *(value for operation in needed for value in operation.inputs)}
-    makers = (op for op in run.operations if is_product(op) or op.name.startswith("split"))
+    makers = (op for op in run.operations if is_product(op) or op.name in PICKS)
     unused = {v.shape for op in makers for v in op.outputs if v.is_data and v not in used}
     for first, second in combinations("QKV", 2):
+        one, other = sources[first], sources[second]
         # K and V may rightly be one latent, so there the unused result must look like it.
-        has_a_twin = bool(unused) if first == "Q" else sources[first].shape in unused
-        if sources[first] is sources[second] and has_a_twin:
+        has_a_twin = bool(unused) if first == "Q" else one.shape in unused
+        is_same = np.array_equal(np.asarray(one.numbers), np.asarray(other.numbers))
+        if one.numbers is not None and is_same and (has_a_twin or _is_one_of_three(one)):
             seen = Message("{first} and {second} come from one result, while another is never used")
             return fault(seen.filled(first=first, second=second), "projection")
     return None
 
 
-def _parts(core: Core) -> dict[str, Value]:
-    Q, K = core.scores[0].operands(core.base)
-    return {"Q": Q, "K": K, "V": core.weightings[0].operands(core.base)[1]}
+def _is_one_of_three(piece: Value) -> bool:
+    """As `qkv[0]` is."""
+    if not (piece.maker and piece.maker.name == "select"):
+        return False
+    return prod(piece.maker.inputs[0].shape) == 3 * prod(piece.shape)
+
+
+def _parts(core: Core, run: Run) -> dict[str, Value]:
+    Q, K = core.scores[0].operands(run)
+    return {"Q": Q, "K": K, "V": core.weightings[0].operands(run)[1]}
 
 
 def _source(value: Value) -> Value:
@@ -303,7 +314,7 @@ def _part_named(layer: str) -> str | None:
 
 def _use_for(core: Core, part: str | None, uses: list[Operation]) -> Operation | None:
     """The use of a layer that gives the idle one's part, if its name tells that."""
-    if part not in (parts := _parts(core)):
+    if part not in (parts := _parts(core, core.base)):
         return uses[-1] if part == "O" else None
     before = ancestors(parts[part])
     return next((use for use in uses if use in before), None)

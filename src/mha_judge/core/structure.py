@@ -100,8 +100,11 @@ class Core:
         core = Core.__new__(Core)
         core.runs, core.T, core.base = runs, self.T, runs.record()
         core.scores, core.weightings = self.scores, self.weightings
-        shapes = ([(p.left.shape, p.right.shape) for p in c.base.products] for c in (self, core))
-        if next(shapes) != next(shapes):
+        count = 1 + max(part.place for part in self.weightings)
+        old, new = (
+            [(p.left.shape, p.right.shape) for p in c.base.products[:count]] for c in (self, core)
+        )
+        if old != new:
             raise NoCore
         return core
 

@@ -41,6 +41,7 @@ def _to_a_scalar(editor: Editor, node: ast.AST) -> Rewrites:
         if "self.training" in editor.scope:  # it may be a dropout rate
             yield 0.5 if "drop" in own else 2, grouped(f"{own} if self.training else 0.0")
         return
+    yield 2, grouped(f"{own} ** -0.5")
     yield from ((2, grouped(f"{own} {sign} 1")) for sign in "+-")
     if _is_under_a_root(editor, node):  # the model's width for a head's is the commonest slip
         yield from ((1.4, grouped(f"{own} // {other}")) for other in editor.ints)
@@ -62,6 +63,8 @@ def _to_an_array(editor: Editor, node: ast.AST) -> Rewrites:
     own = editor.operand(node)
     yield from ((2.8, own + ending) for ending in ("[:, None]", "[..., None]", "[0]"))
     yield 2.5, f"~{own}"
+    if isinstance(getattr(editor.code.parents[node], "op", None), ast.Add):  # a mask of 0 and 1
+        yield 2.3, grouped(f"{own} * -1e9")
     if isinstance(editor.code.parents[node], ast.Compare):  # a distance, for a window
         yield 1.5, f"abs({editor.text(node)})"
     if variable(node).startswith("self."):  # it may be a table for the longest sequence

@@ -226,7 +226,8 @@ class Candidates:
                     yield Edit(cost, nodes[0], tuple(changes))
 
     def _like_its_siblings(self, statement: ast.Assign) -> Rewrites:
-        """For V's line, the line of Q or K with V's names in it."""
+        """For V's line, the line of Q or K with V's names in it. If both agree, V's is odd."""
+        texts = Counter[str]()
         for sibling in getattr(self.code.parents[statement], "body", []):
             if sibling is statement or not isinstance(sibling, ast.Assign):
                 continue
@@ -236,7 +237,8 @@ class Candidates:
             for old, new in permutations(PARTS, 2):
                 if own != theirs and self._renamed(theirs, old, new) == own:
                     words = WORD.split(self.code.of(sibling.value))
-                    yield 1.6, "".join(self._renamed(word, old, new) for word in words)
+                    texts["".join(self._renamed(word, old, new) for word in words)] += 1
+        yield from ((0.3 if count > 1 else 1.6, text) for text, count in texts.items())
 
     def _missing_sibling(self, statement: ast.Assign) -> Iterator[Edit]:
         """After `q = turn(q)`, the same for k."""

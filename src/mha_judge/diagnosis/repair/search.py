@@ -46,6 +46,7 @@ TENSORS_PRICE, PREVIEW_PRICE = 3, 0.15  # in calls, each of which is a run of pl
 STEPS_PER_CALL = 4000  # a run of plain loops counts as a call for each this many of its steps
 LOOK_ON = 80  # more calls, once an edit has helped: about the cheap edits of one more line
 AT_SOURCE = 3 * LOOK_ON  # for the few lines that a suspect's sizes and tables come from
+FOR_ONE_SLIP = 600  # half a second
 # Progress, in quantities. Chance matches give less than the first; a bias alone gives a half.
 NOISE, CLEARLY = 0.05, 0.45
 BY_A_CRASH = 0.1  # of its gain counts, where an edit brings a crash, or only removes what crashed
@@ -94,7 +95,8 @@ class Search:
     ) -> None:
         self.rerunner, self.trace, self.code = rerunner, trace, trace.code
         self.calls_left, self._price = calls, max(len(trace.steps) / STEPS_PER_CALL, 1)
-        if any(step.kind.type == TORCH.kind for step in trace.last_steps):
+        self._has_tensors = any(step.kind.type == TORCH.kind for step in trace.last_steps)
+        if self._has_tensors:
             self._price *= TENSORS_PRICE * max(len(trace.problem.calls()), 1) ** 0.5
         is_featured = {*trace.problem.features} - {*others.ordinary.features}
         # A crash in the feature's own lines may hide a second fault, or how it is meant to be used.
@@ -105,6 +107,7 @@ class Search:
         self._readings = Readings(trace)
         self._tried: set[Edit] = set()
         self._rivals: dict[Edit, Edit] = {}
+        self._first_to_run: Edit | None = None
         self._failing = Test(trace.problem, tolerance)
         self._control, self._ordinary = (
             Test(others.control, tolerance),
@@ -121,11 +124,13 @@ class Search:
         if edit := next(filter(self._keeps_a_discarded_mask, edits), None):
             return Repair(edit, mends_problem=False, changes_form=True)
         if not (found := self._first_good(edits[:MOST_EDITS])):
-            return None
+            return self._guess(self._first_to_run) if self._first_to_run else None
         if not (found.score.passed or self._is_a_guess(found)):
             found = self._better_at_the_source(found, edits[edits.index(found.edit) + 1 :])
+        if not (found.score.passed or self._is_a_guess(found)):
+            found = self._one_that_passes(edits[:MOST_EDITS]) or found
         if self._is_a_guess(found):
-            return Repair(found.edit.tidied(self.code), False, changes_form=True, is_a_guess=True)
+            return self._guess(found.edit)
         while plainer := self._plainer(found, [edit for edit in edits if edit not in self._tried]):
             found = plainer
         found = self._against_rivals(found, edits)
@@ -137,6 +142,9 @@ class Search:
         has_projected = self.trace.reached.keys() >= {Q, K, V}
         changes_form |= bool(self.trace.run.crash) and not (mends_problem or has_projected)
         return Repair(edit, mends_problem, changes_form, self._rivals.get(found.edit))
+
+    def _guess(self, edit: Edit) -> Repair:
+        return Repair(edit.tidied(self.code), False, changes_form=True, is_a_guess=True)
 
     def _is_a_guess(self, found: Scored) -> bool:
         return self.trace.has_unmeasured_rotation or found.score.gain == ALL_OF_IT
@@ -170,7 +178,14 @@ class Search:
             if score > to_beat and self._is_fair(edit, score):
                 found, to_beat = Scored(edit, score), score
                 stop_at = max(stop_at, self.calls_left - _patience(score))
+            elif self._may_show_more_than_attention(edit, score):
+                self._first_to_run = edit
         return found
+
+    def _may_show_more_than_attention(self, edit: Edit, score: Score) -> bool:
+        """Whether it ends a module's crash. A bias or a cap may then keep it from the reference."""
+        is_first = self._has_tensors and self.trace.run.crash and not self._first_to_run
+        return bool(is_first and score.runs and score.gain >= 0) and self._may_be_judged_anew(edit)
 
     def _is_worth_trying(self, edit: Edit, found: Scored, stop_at: float) -> bool:
         if self._line(edit) != self._line(found.edit):
@@ -298,6 +313,26 @@ class Search:
                 found = Scored(edit, score)
             if found.score.passed:
                 break
+        return found
+
+    def _one_that_passes(self, edits: list[Edit]) -> Scored | None:
+        """An edit that mends it alone. A step on may be the first of several that make up for it.
+
+        Only the user's own text gets this search, and it has calls of its own.
+        """
+        if self.code.text != self.rerunner.source.text or self._has_unset_weights:
+            return None
+        kept, self.calls_left, found = self.calls_left, FOR_ONE_SLIP, None
+        for edit in (edit for edit in edits if edit not in self._tried):
+            self.calls_left -= PREVIEW_PRICE
+            if found or self.calls_left <= 0:
+                break
+            if self._preview.outlook(edit) is not Outlook.OPEN:
+                continue
+            if self._run(edit.applied(self.code), self._failing).passes(self._failing.key):
+                score = self._score(edit)
+                found = Scored(edit, score) if score.passed and self._is_fair(edit, score) else None
+        self.calls_left = kept
         return found
 
     def _plainer(self, found: Scored, rest: list[Edit]) -> Scored | None:
