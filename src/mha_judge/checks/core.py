@@ -36,7 +36,9 @@ def of_a_sound_core(test: Callable[[OnOwnWeights], Found | None]) -> Test:
 def core_is_attention(subject: Subject) -> Found | None:
     if not isinstance(subject, OnOwnWeights):
         return subject.broken if isinstance(subject, Crashing) else None
-    return _fault_in(subject.examined) or held(Message("on its own weights"))
+    # This comes first where it can, since it rules out most edits at a tenth of the cost.
+    left_out = soundness.layer_is_left_out(subject.core) if subject.works else None
+    return left_out or _fault_in(subject.examined) or held(Message("on its own weights"))
 
 
 def _fault_in(examined: Examined) -> Found | None:
@@ -93,6 +95,8 @@ def keys_and_values_are_shared_alike(subject: OnOwnWeights) -> Found | None:
 def sees_the_right_keys(subject: OnOwnWeights) -> Found | None:
     core, T = subject.core, subject.core.T
     is_causal = causal.ALWAYS in subject.task.always
+    if subject.task.may_be_causal and not (is_causal or np.triu(core.visible, 1).any()):
+        return None  # an edit has brought back its mask
     if is_causal and not subject.probe.has(causal.Causal):  # its flag may be set for that
         core = _core_with(subject, {}, causal.ALWAYS) or core
     may_see = np.tri(T, dtype=np.bool_) if is_causal else np.ones((T, T), np.bool_)

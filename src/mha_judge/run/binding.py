@@ -13,7 +13,6 @@ from ..checks.core import feature_checks
 from ..checks.laws import held_to_laws
 from ..core.extras import does_more_than_attention, has_a_norm
 from ..core.search import Crashing, Own, cannot_be_wired, on_own_weights
-from ..core.subject import OnOwnWeights
 from ..inference.declining import Step, declined
 from ..inference.description import form_of
 from ..inference.infer import examine, infer
@@ -73,7 +72,7 @@ def _subject(target: Target) -> Subject:
     if does_more_than_attention(subject):
         # A mean or a sigmoid in place of the softmax is only a slip, which the reference can mend.
         own = by_core()
-        if isinstance(own, OnOwnWeights) and not (own.broken and own.broken.stage == "softmax"):
+        if own and not (own.broken and own.broken.stage == "softmax"):
             return own
         if subject.works and not own:
             raise declined(target, Message("it seems to put a cap on its scores"), Step.NONE)

@@ -211,7 +211,8 @@ class _Finder:
             return False
         if not self._keeps_what_is_right(edit, text):
             return False
-        self._runs_left -= CORE_PRICE if self.check.name == "core" else CHECK_PRICE
+        is_found_anew = self.check.name == "core" and not self._is_in_a_layer
+        self._runs_left -= CORE_PRICE if is_found_anew else CHECK_PRICE
         if not self._holds(text) or switches_off(rerunner, trace, edit, [self._kept]):
             return False
         return self.check.feature != RotaryPositions.name or self._keeps_its_tables(text)

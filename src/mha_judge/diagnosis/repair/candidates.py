@@ -66,7 +66,7 @@ class Candidates:
         kinds = filter(None, map(self.kinds.get, own_nodes(statement)))
         lines = range(statement.lineno, (statement.end_lineno or 0) + 1)
         crashed = self.trace.run.crash_line in lines
-        return crashed or any(kind.is_numbers or kind.type in SIZES for kind in kinds)
+        return crashed or any(k.is_numbers or k.is_object or k.type in SIZES for k in kinds)
 
     def _of_statement(self, statement: ast.stmt, editor: Editor, extra: float) -> Iterator[Edit]:
         if not hasattr(statement, "body"):
@@ -248,7 +248,10 @@ class Candidates:
         for old, new in permutations(PARTS, 2):
             if (other := self._renamed(target, old, new)) == target:
                 continue
-            line = "".join(self._renamed(word, old, new) for word in WORD.split(text))
+            renamed = {word: self._renamed(word, old, new) for word in WORD.findall(text)}
+            made = self.trace.recorder.scopes[statement].keys() | {other}  # as `k_pos` may not be
+            words = WORD.split(text)
+            line = "".join(renamed[word] if renamed.get(word) in made else word for word in words)
             place: ast.stmt = statement
             sentence = Message("`{other}` needs this step too.", other=other)
             if other not in self.trace.recorder.scopes[statement]:  # it is made further down

@@ -11,6 +11,7 @@ from .edit import THEN, Change, Edit, after
 
 COST = 1.2  # as likely a slip as two arguments in the wrong order
 COST_UPWARDS, FURTHER = 1.3, 0.01  # of two moves that come to the same, the one down wins
+FOR_AN_IDLE_STEP = -1.0  # nothing else reads its result, so this line was surely meant to
 FURTHEST = 6  # statements
 RUNS_ONCE = Message("this line is outside a loop, but must run in each iteration.")
 RUNS_OFTEN = Message("this line runs in each iteration of its loop, but belongs outside it.")
@@ -88,8 +89,10 @@ def _past(
             if not is_down and read & _stored(other):  # it would come before its own input
                 return
             continue
-        if not (is_down or any(names & _read(line) for line in below)):  # that step would be idle
+        is_read_later = any(names & _read(line) for line in below if line.lineno > other.lineno)
+        if not (is_down or is_read_later):  # that step would be idle
             return
+        cost = cost if is_read_later else FOR_AN_IDLE_STEP
         earlier, later = (other, beyond) if is_down else (beyond, other)
         if there := _between(code, earlier, later, code.of(statement)):
             sentence = TOO_EARLY if is_down else TOO_LATE

@@ -95,8 +95,7 @@ class Search:
     ) -> None:
         self.rerunner, self.trace, self.code = rerunner, trace, trace.code
         self.calls_left, self._price = calls, max(len(trace.steps) / STEPS_PER_CALL, 1)
-        self._has_tensors = any(step.kind.type == TORCH.kind for step in trace.last_steps)
-        if self._has_tensors:
+        if any(step.kind.type == TORCH.kind for step in trace.last_steps):
             self._price *= TENSORS_PRICE * max(len(trace.problem.calls()), 1) ** 0.5
         is_featured = {*trace.problem.features} - {*others.ordinary.features}
         # A crash in the feature's own lines may hide a second fault, or how it is meant to be used.
@@ -107,7 +106,6 @@ class Search:
         self._readings = Readings(trace)
         self._tried: set[Edit] = set()
         self._rivals: dict[Edit, Edit] = {}
-        self._first_to_run: Edit | None = None
         self._failing = Test(trace.problem, tolerance)
         self._control, self._ordinary = (
             Test(others.control, tolerance),
@@ -124,15 +122,19 @@ class Search:
         if edit := next(filter(self._keeps_a_discarded_mask, edits), None):
             return Repair(edit, mends_problem=False, changes_form=True)
         if not (found := self._first_good(edits[:MOST_EDITS])):
-            return self._guess(self._first_to_run) if self._first_to_run else None
+            return None
         if not (found.score.passed or self._is_a_guess(found)):
             found = self._better_at_the_source(found, edits[edits.index(found.edit) + 1 :])
         if not (found.score.passed or self._is_a_guess(found)):
             found = self._one_that_passes(edits[:MOST_EDITS]) or found
         if self._is_a_guess(found):
-            return self._guess(found.edit)
+            return Repair(found.edit.tidied(self.code), False, changes_form=True, is_a_guess=True)
         while plainer := self._plainer(found, [edit for edit in edits if edit not in self._tried]):
             found = plainer
+        if found.score.passed and found.edit.adds:  # it may only make up for a slip far back
+            plain = [edit for edit in edits if not edit.adds and edit.cost < DEAREST_PLAIN_EDIT]
+            other = self._one_that_passes(plain)
+            found = other if other and other.score >= found.score else found
         found = self._against_rivals(found, edits)
         edit, mends_problem = found.edit.tidied(self.code), found.score.passed > 0
         # Code that crashed may not have shown all that it has built in, such as a causal mask.
@@ -142,9 +144,6 @@ class Search:
         has_projected = self.trace.reached.keys() >= {Q, K, V}
         changes_form |= bool(self.trace.run.crash) and not (mends_problem or has_projected)
         return Repair(edit, mends_problem, changes_form, self._rivals.get(found.edit))
-
-    def _guess(self, edit: Edit) -> Repair:
-        return Repair(edit.tidied(self.code), False, changes_form=True, is_a_guess=True)
 
     def _is_a_guess(self, found: Scored) -> bool:
         return self.trace.has_unmeasured_rotation or found.score.gain == ALL_OF_IT
@@ -178,14 +177,7 @@ class Search:
             if score > to_beat and self._is_fair(edit, score):
                 found, to_beat = Scored(edit, score), score
                 stop_at = max(stop_at, self.calls_left - _patience(score))
-            elif self._may_show_more_than_attention(edit, score):
-                self._first_to_run = edit
         return found
-
-    def _may_show_more_than_attention(self, edit: Edit, score: Score) -> bool:
-        """Whether it ends a module's crash. A bias or a cap may then keep it from the reference."""
-        is_first = self._has_tensors and self.trace.run.crash and not self._first_to_run
-        return bool(is_first and score.runs and score.gain >= 0) and self._may_be_judged_anew(edit)
 
     def _is_worth_trying(self, edit: Edit, found: Scored, stop_at: float) -> bool:
         if self._line(edit) != self._line(found.edit):
@@ -275,6 +267,8 @@ class Search:
         may_be_needed = at_a_table or self.trace.has_unmeasured_rotation
         if edit.removes and self.trace.run.crash and may_be_needed:
             return False  # it would drop a mask or a rotation that only has the wrong size
+        if score.gain == ALL_OF_IT and self._run(edit.applied(self.code), self._control).crash:
+            return False  # it suits only these sizes
         # As smaller scores would, to put an overflow off. A guess may rightly make it causal.
         if score.gain != ALL_OF_IT and self._breaks_the_ordinary(edit):
             return False
