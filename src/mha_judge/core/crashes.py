@@ -38,7 +38,8 @@ def own_crash(prober: Prober, signature: Signature, crashed: list[Tried]) -> Fai
     """The attempt that its author most likely meant, if the layer is to blame."""
     layouts = dict.fromkeys(tried.convention.layout for tried in crashed)
     alike = ([tried for tried in crashed if tried.convention.layout == name] for name in layouts)
-    each = [max(attempts, key=Progress.of) for attempts in alike]
+    # In float32, none of its own tensors differs from the judge's in precision.
+    each = [max(some, key=lambda t: (Progress.of(t), t.convention.form.float32)) for some in alike]
     # A batch of one may get further by chance, with its axes the wrong way round.
     in_batch = ORDINARY.adding(batch.FIRST)
     meant = max(each, key=lambda tried: Progress.of(prober.attempt(tried.convention, in_batch)))

@@ -242,7 +242,8 @@ class RotaryPositions(Variant):
     def suppliers(self, parameter: Parameter, declared: Declared) -> list[Supplier]:
         if parameter.is_named(f"{ROPE}scaling"):
             return [NONE]
-        if parameter.is_named(BASE_NAME) and self.assumptions(declared):
+        names_it = parameter.is_named(f"{ROPE}.*") or self.assumptions(declared)
+        if parameter.is_named(BASE_NAME) and names_it:
             return [Fixed(GIVEN_BASE)]
         is_flag = parameter.is_flag or parameter.site is Site.SETTING
         if parameter.is_named(SWITCH_NAME) or (is_flag and parameter.is_named(ROPE)):

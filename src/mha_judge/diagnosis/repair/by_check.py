@@ -178,7 +178,8 @@ class _Finder:
             if self._mends(edit := waiting.pop(0)):
                 found.append(edit)
                 if not self._shows_all:  # the place may be right, and the edit not
-                    waiting.sort(key=lambda other: other.node is not edit.node)
+                    line = self._lines_of(edit.node)
+                    waiting.sort(key=lambda other: other.adds or self._lines_of(other.node) != line)
                 self._runs_left = min(self._runs_left, LOOK_ON * (4 if edit.adds else 2))
         return sorted(found, key=lambda edit: edit.adds)  # which may only make up for a slip
 

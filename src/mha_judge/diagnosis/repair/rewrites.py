@@ -345,7 +345,7 @@ def _subscript(editor: Editor, node: ast.Subscript) -> Rewrites:
         yield 2.5, editor.text(node.value)
     if variable(node.value).startswith("self.") and isinstance(node.ctx, ast.Load):
         cuts = (f"{editor.text(node.slice)}, :{end}" for end in editor.offsets)  # of a long cache
-        yield from ((1.2, editor.replaced(node, (node.slice, cut))) for cut in cuts)
+        yield from ((0.5, editor.replaced(node, (node.slice, cut))) for cut in cuts)
 
 
 def _slice(editor: Editor, node: ast.Slice) -> Rewrites:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from ...arrays import random_state
 from ...attention.problem import Problem
+from ...crash import Crash
 from ...recording.code import Code, is_target, variable
 from ...recording.recorder import Recorder, Step
 from ...variants import VARIANTS
@@ -49,15 +50,17 @@ def only_avoids_the_crash(trace: Trace, edit: Edit) -> bool:
     """Whether it drops a table, a dropout or a helper. No run of the code shows what those did."""
     if not trace.run.crash:
         return False
-    before, after = trace.code, Code(edit.applied(trace.code), trace.code.spans)
-    lost, gained = (_mentions(a) - _mentions(b) for a, b in [(before, after), (after, before)])
-    helpers = {node.name for node in before.nodes if isinstance(node, ast.FunctionDef)}
-    if any(name.split(".")[-1] in helpers and name not in _mentions(after) for name in lost):
-        return True
+    crash, code = Crash(trace.run.crash), trace.code
+    if edit.removes and (crash.missing_name or crash.missing_attribute):
+        return True  # whatever that name stands for
+    before, after = _mentions(code), _mentions(Code(edit.applied(code), code.spans))
+    lost, gained = (before - after).keys(), (after - before).keys()
     steps = (step for step in trace.recorder.samples.values() if step.kind.is_array)
     tables = {variable(step.node) for step in steps if not trace.has_data(step)}
-    has_another = any(name in tables for name in gained)
-    return edit.drops_an_operation(before, "drop") or bool(tables & lost.keys() and not has_another)
+    helpers = {node.name for node in code.nodes if isinstance(node, ast.FunctionDef)}
+    if any(name in tables or name.split(".")[-1] in helpers for name in lost - after.keys()):
+        return True
+    return bool(tables & lost and not tables & gained) or edit.drops_an_operation(code, "drop")
 
 
 def _empties_the_crashing_loop(rerunner: Rerunner, trace: Trace, new: str) -> bool:

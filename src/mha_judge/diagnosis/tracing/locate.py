@@ -6,16 +6,18 @@ import ast
 import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 
 import numpy as np
 
+from ...arrays import MISSPELT
 from ...attention.backward import Backward
 from ...attention.forward import Stage
 from ...attention.problem import Problem
 from ...calling.form import Form
 from ...crash import Crash
 from ...messages import Message, Text
-from ...recording.code import Code, stored_names, variable
+from ...recording.code import Code, is_target, stored_names, variable
 from ...recording.recorder import Step
 from ...source.text import Excerpt, Source
 from ...variants import VARIANTS
@@ -53,7 +55,20 @@ class Locator:
     def finding(self) -> Finding:
         if self.gives_nothing or self._gives_a_stage:
             return self._unfinished()
-        return self._fault()
+        found = self._fault()
+        return found if found.excerpt or found.sentences else self._in_the_rotation() or found
+
+    def _in_the_rotation(self) -> Finding | None:
+        """No line is to blame, but the first wrong numbers come from Q or K and a table."""
+        trace, step = self.trace, self.trace.unknown
+        if not (step and self._follows_a_wrong_turn(step) and trace.multiplies_by_a_table()):
+            return None
+        sentence = Message(
+            "Q and K are right until {line} turns them. Look at that rotation, its tables and its "
+            "positions."
+        )
+        line = line_numbers([trace.code.line_of(step.node)], self.source)
+        return self.at(["scores"], None, sentence.filled(line=line))
 
     def without_numbers(self, misfit: str) -> Finding:
         """For code on weights of its own: a layer of the wrong size, or else the crash."""
@@ -187,7 +202,7 @@ class Locator:
             node = mistaken.step.node
             return self.at(["scores"], node, mistaken.sentence, basis=Basis.PLAIN_FACT)
         if not (fault and noticed and self._can_be_trusted(noticed)):
-            return self.at([], self._test_that_crashed())
+            return self.at([], self._undefined_name() or self._test_that_crashed())
         if trace.problem.calls() and trace.usual and trace.stage_of(noticed) == "softmax":
             return self.at(["scores", "unknown"], None)  # it is given too few keys, or too many
         stages = self._stages(fault, noticed)
@@ -269,6 +284,18 @@ class Locator:
         return (is_traceable and trace.table.is_unambiguous) or noticed in (
             trace.failure,
             trace.unusual,
+        )
+
+    def _undefined_name(self) -> ast.AST | None:
+        """Its use on the crash's line, unless an assignment may have misspelt it."""
+        run, nodes = self.trace.run, self.trace.code.nodes
+        name = Crash(run.crash).missing_name if run.crash else ""
+        stored = {variable(node) for node in nodes if is_target(node)} - {name}
+        if not name or get_close_matches(name, stored, cutoff=MISSPELT):
+            return None
+        uses = (node for node in nodes if variable(node) == name)
+        return next(
+            (node for node in uses if self.trace.code.line_of(node) == run.crash_line), None
         )
 
     def _test_that_crashed(self) -> ast.AST | None:

@@ -58,9 +58,9 @@ class Trace(Flow):
         is_declared = self.problem.has(Even) and not self.problem.has(Rope)
         if not is_declared or self.usual or SCORES in self.reached:
             return False
-        return bool(self.run.crash or self.run.outcome.broke_down) or self._multiplies_by_a_table()
+        return bool(self.run.crash or self.run.outcome.broke_down) or self.multiplies_by_a_table()
 
-    def _multiplies_by_a_table(self) -> bool:
+    def multiplies_by_a_table(self) -> bool:
         """Whether the first unknown numbers come from Q or K in a line that has a table."""
         if not (self.unknown and {Q, K} <= self.reached.keys()):
             return False
