@@ -87,3 +87,63 @@ def test_a_class_named_for_alibi_may_have_it_turned_off():
     off = "dropout=0.1 => dropout=0.1, use_alibi=False", "self.heads, self.d_k = => " + KEEPS_IT
     source = text(CROSS, *ALIBI, *off, "S = S - self => if self.on: S = S - self")
     assert check(write("attempt.py", source), group="form").accepted
+
+
+FUSED_AND_NORMED = """import torch
+from torch import nn
+
+
+class Attention(nn.Module):
+    def __init__(self, dim, n_heads, causal=True):
+        super().__init__()
+        self.n_heads, self.causal = n_heads, causal
+        self.qkv = nn.Linear(dim, 3 * dim)
+        self.q_norm = nn.RMSNorm(dim // n_heads)
+        self.k_norm = nn.RMSNorm(dim // n_heads)
+        self.proj = nn.Linear(dim, dim)
+
+    def forward(self, x):
+        qkv = self.qkv(x).unflatten(2, (3, self.n_heads, -1)).permute(2, 0, 3, 1, 4)
+        q, k, v = qkv.unbind(0)
+        q = self.q_norm(q)
+        k = self.k_norm(k)
+        y = nn.functional.scaled_dot_product_attention(q, k, v, is_causal=self.causal)
+        y = y.transpose(1, 2).flatten(2)
+        return self.proj(y)
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("k_norm(k)", "k_norm(q)"),
+        ("qkv.unbind(0)", "qkv[0], qkv[0], qkv[2]"),
+        ("return self.proj(y)", "return y"),
+        ("return self.proj(y)", "return self.qkv(y)"),
+        ("k = self.k_norm(k)", "k = self.k_norm(k / k.std(-2, keepdim=True))"),
+    ],
+)
+def test_a_part_that_is_left_out_or_mixes_tokens_is_named(old, new):
+    pytest.importorskip("torch")
+    report = check(write("attempt.py", FUSED_AND_NORMED.replace(old, new)))
+    assert report.verdict == "WA"
+    assert report.diagnosis[0].line == line_of(FUSED_AND_NORMED, old)
+
+
+def test_a_layer_whose_result_is_dropped_is_a_fault():
+    source = text(CROSS, *NORMED, "q_norm(Q) => q_norm(K)")
+    [hint] = check(write("attempt.py", source)).diagnosis
+    assert "wq is never used" in hint.message and hint.line == line_of(source, "S = ")
+
+
+def test_a_crash_beside_a_bias_is_mended_with_the_bias_kept():
+    source = text(CROSS, *ALIBI, "S = S - self => S = Q - self")
+    [hint] = check(write("attempt.py", source), fix=True).diagnosis
+    assert hint.fix.text.strip() == "S = S - self.slopes * distance"
+
+
+def test_a_bias_is_not_dropped_for_its_misspelt_name():
+    source = text(CROSS, *ALIBI, "self.slopes = 0.5 => self.decays = 0.5")
+    report = check(write("attempt.py", source), fix=True)
+    assert report.verdict == "RE"
+    assert all("self.decays" in hint.fix.text for hint in report.diagnosis if hint.fix)

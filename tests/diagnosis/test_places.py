@@ -378,3 +378,76 @@ def test_a_cache_inside_that_is_stored_wrongly_is_named_and_mended(store, line):
     [hint] = check(path, fix=True, **FEW).diagnosis
     assert hint.line == line
     assert check(mended(path, [hint]), **FEW).accepted
+
+
+SPLIT_APART = """import numpy as np
+
+
+def attention(X, W_q, W_k, W_v, n_heads):
+    T, d_model = X.shape
+    d_k = d_model // n_heads
+    Qs = np.split(X @ W_q, n_heads, axis=1)
+    Ks = np.split(X @ W_k, n_heads, axis=1)
+    Vs = np.split(X @ W_v, n_heads, axis=1)
+    future = 1 - np.tri(T)
+    heads = []
+    for Q, K, V in zip(Qs, Ks, Vs):
+        S = Q @ K.T
+        S *= d_k ** -0.5
+        S = S + future * -1e9
+        E = np.exp(S - S.max(axis=1, keepdims=True))
+        heads.append(E / E.sum(axis=1, keepdims=True) @ V)
+    return np.hstack(heads)
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("W_k, n_heads, axis", "W_k, d_k, axis"), (" ** -0.5", ""), (" * -1e9", "")],
+)
+def test_one_slip_is_not_taken_for_several(old, new):
+    path = write("attempt.py", SPLIT_APART.replace(old, new))
+    [hint] = check(path, causal=True, fix=True, **FEW).diagnosis
+    assert hint.line == SPLIT_APART[: SPLIT_APART.index(old)].count("\n") + 1
+    assert check(mended(path, [hint]), causal=True, **FEW).accepted
+
+
+@pytest.mark.torch
+def test_the_axis_of_a_softmax_layer_is_named_where_it_is_built():
+    built = "self.drop = => self.softmax = nn.Softmax(dim=2)\n        self.drop ="
+    source = text(CROSS, built, "torch.softmax(S, dim=-1) => self.softmax(S)")
+    [hint] = check(write("attempt.py", source), **FEW).diagnosis
+    assert "nn.Softmax" in source.split("\n")[hint.line - 1]
+
+
+@pytest.mark.torch
+def test_an_undefined_name_is_placed_where_it_is_read():
+    source = text(CROSS, "(d_model, d_model) => (d_model, d_model, device=device)")
+    hints = check(write("attempt.py", source), **FEW).diagnosis
+    assert "device" in source.split("\n")[hints[0].line - 1]
+
+
+@pytest.mark.torch
+def test_a_rotation_that_no_edit_mends_is_pointed_out_with_no_line():
+    path, _ = written("right", "llama", "[-second, first] => [second.flip(0) + 1, second.abs()]")
+    [hint] = check(path, **FEW).diagnosis
+    assert hint.line in (None, 15) and "Q and K are right until line 15" in hint.message
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize(
+    "changes",
+    [
+        ["[:B, :end], self.cache_v[:B, :end] => [:B], self.cache_v[:B]  # FAULT"],
+        [
+            "        self.cache_k[:B, start_pos:end] = k\n => ",
+            "        q = rotate =>         self.cache_k[:B, start_pos:end] = k  # FAULT\n"
+            "        q = rotate",
+        ],
+    ],
+    ids=["all of it is read", "keys go in before they turn"],
+)
+def test_a_cache_of_fixed_size_that_is_misused_is_named(changes):
+    path, marked = written("right", "slots", *changes)
+    [hint] = check(path, **FEW).diagnosis
+    assert [hint.line] == marked

@@ -19,6 +19,7 @@ from ..attention.recipes import ORDINARY, random_problem
 from ..calling.call import Ready
 from ..calling.convention import Convention
 from ..calling.form import ROOMY, Roomy
+from ..calling.layouts import SINGLE
 from ..calling.supplies import NUMBERS
 from ..inference import candidates
 from ..inference.doubts import Failure, may_be_misread
@@ -31,6 +32,7 @@ from ..variants.parameters import Fixed, Site
 
 USUAL_HEAD_WIDTHS, HEADS = (64, 128), 4  # sizes that it fixes itself will suit one of these
 USUAL_LENGTH, LONGEST = 128, 256  # the usual blocks divide the first
+MULTIPLIES = ("matmul", "bmm", "einsum", "scaled_dot_product_attention")
 OTHER_GUESS = Fixed(34)  # none of the judge's sizes
 
 
@@ -40,12 +42,16 @@ def own_crash(prober: Prober, signature: Signature, crashed: list[Tried]) -> Fai
     alike = ([tried for tried in crashed if tried.convention.layout == name] for name in layouts)
     # In float32, none of its own tensors differs from the judge's in precision.
     each = [max(some, key=lambda t: (Progress.of(t), t.convention.form.float32)) for some in alike]
-    # A batch of one may get further by chance, with its axes the wrong way round.
-    in_batch = ORDINARY.adding(batch.FIRST)
-    meant = max(each, key=lambda tried: Progress.of(prober.attempt(tried.convention, in_batch)))
+    meant = max(each, key=lambda tried: _promise(prober, tried.convention))
     failure, furthest = Failure(prober, meant, signature), max(each, key=Progress.of)
     may_be_ours = furthest is not meant and not _is_its_own(failure._replace(tried=furthest))
     return failure if not may_be_ours and _is_its_own(failure) else None
+
+
+def _promise(prober: Prober, convention: Convention) -> tuple[bool, Progress]:
+    """How far it gets. A batch of one, or one sequence that is taken for a batch, may be lucky."""
+    tried, origins = _watched(prober, convention, ORDINARY.adding(batch.FIRST))
+    return origins.has_scores and convention.layout != SINGLE, Progress.of(tried)
 
 
 def _is_its_own(failure: Failure) -> bool:
@@ -83,16 +89,18 @@ class _Origins:
         self.last_operands: list[Any] = []
         self.last_has_failed = False
         self.has_projected = False  # a weight has taken the tokens, so their width is in its place
+        self.has_scores = False
 
     def operate(self, function: Any, args: Any, keywords: Any) -> Any:
         self.last_operands, self.last_has_failed = tensors_in([*args, *keywords.values()]), True
         result = function(*args, **keywords)
         self.last_has_failed = False
         # In `cos.to(x)`, the tokens lend only their type.
-        is_converted = getattr(function, "__name__", "") in ("to", "type_as")
-        sources = self.last_operands[: 1 if is_converted else None]
-        has_tokens = any(id(tensor) in self.from_tokens for tensor in sources)
-        self.has_projected |= has_tokens and any(map(TORCH.is_parameter, sources))
+        name = getattr(function, "__name__", "")
+        sources = self.last_operands[: 1 if name in ("to", "type_as") else None]
+        of_tokens = sum(id(tensor) in self.from_tokens for tensor in sources)
+        self.has_projected |= of_tokens > 0 and any(map(TORCH.is_parameter, sources))
+        self.has_scores |= of_tokens > 1 and name.strip("_") in MULTIPLIES
         for origin in (self.from_tokens, self.from_judge):
             if any(id(tensor) in origin for tensor in sources):
                 origin.update({id(tensor): tensor for tensor in tensors_in([result])})
@@ -100,8 +108,8 @@ class _Origins:
         return result
 
 
-def _fails_on_its_own_tensors(failure: Failure) -> bool:
-    origins, supplies = _Origins(), failure.convention.supplies
+def _watched(prober: Prober, convention: Convention, problem: Problem) -> tuple[Tried, _Origins]:
+    origins, supplies = _Origins(), convention.supplies
 
     def drive(ready: Ready) -> Any:
         for parameter, value in ready.arguments.items():
@@ -110,11 +118,16 @@ def _fails_on_its_own_tensors(failure: Failure) -> bool:
         with intercepting(origins.operate):
             return ready.run()
 
-    crash = failure.prober.attempt(failure.convention, driver=drive).crash
+    return prober.attempt(convention, problem, driver=drive), origins
+
+
+def _fails_on_its_own_tensors(failure: Failure) -> bool:
+    tried, origins = _watched(failure.prober, failure.convention, ORDINARY)
     # Other errors are Python's own, and may be about any argument or setting.
     kinds = (RuntimeError, IndexError) if origins.last_has_failed else (RuntimeError,)
     operands = origins.last_operands
-    if not (crash and isinstance(crash.error, kinds)) or TORCH.differ_in_precision(operands):
+    is_refused = tried.crash and isinstance(tried.crash.error, kinds)
+    if not is_refused or TORCH.differ_in_precision(operands):
         return False
     return origins.has_projected and origins.from_judge.keys().isdisjoint(map(id, operands))
 

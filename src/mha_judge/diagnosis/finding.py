@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os.path import commonprefix
 from typing import NamedTuple
 
@@ -89,6 +89,10 @@ class Finding:
     proof: Text = ""  # what they have passed, or how far they get
     is_whole: bool = False  # they mend everything
     shows_run: bool = False  # the traced run says more than a failing case would
+
+    def with_rival(self, line: Text) -> Finding:
+        also = Message("a change to {line} would mend it as well.", line=line)
+        return replace(self, sentences=[*self.sentences, also])
 
     @property
     def stage(self) -> Stage:

@@ -139,8 +139,7 @@ def _repaired(rerunner: Rerunner, locator: Locator, repair: Repair) -> Finding:
     mend = Mend(old, text, repair.mends_problem, is_clear, repair.changes_form, repair.is_a_guess)
     if repair.rival:
         line = line_numbers([before.code.line_of(repair.rival.node)], locator.source)
-        also = Message("a change to {line} would mend it as well.", line=line)
-        found = replace(found, sentences=[*found.sentences, also])
+        found = found.with_rival(line)
     return replace(found, mend=mend)
 
 

@@ -24,7 +24,6 @@ from ...recording.code import variable
 from ...run.outcome import Verdict
 from ...run.supervisor import Runner
 from ...run.verdicts import judge, overall, run_checks
-from ...source.text import Source
 from ...variants.rope import RotaryPositions
 from ..experiments import are_alike
 from ..finding import Basis, Finding, Mend, finding_of
@@ -70,14 +69,13 @@ def _with_a_rival(runner: Runner, finding: Finding, line: int, others: list[Find
     rival = next((other for other in others if other.mend and other.mend.line != line), None)
     if not (rival and rival.mend and _proved(runner, rival, rival.mend)):
         return finding
-    where = line_numbers([rival.mend.line], runner.submission.read())
-    also = Message("a change to {line} would mend it as well.", line=where)
-    return replace(finding, sentences=[*finding.sentences, also])
+    return finding.with_rival(line_numbers([rival.mend.line], runner.submission.read()))
 
 
 def _proved(runner: Runner, finding: Finding, mend: Mend) -> Finding | None:
     """The finding with its fix, if the edited text is accepted and is tested on no less."""
-    original, source, tested = runner.submission, runner.submission.read(), {*runner.form.coverage}
+    original, source = runner.submission, runner.submission.read()
+    tested = {check.feature for check in runner.form.checks} & runner.form.coverage.keys()
     runner.switch(replace(original, source=replace(source, text=mend.after), is_edited=True))
     is_mended = _is_accepted(runner) and tested <= runner.form.coverage.keys()
     runner.switch(original)
@@ -91,17 +89,6 @@ def _proved(runner: Runner, finding: Finding, mend: Mend) -> Finding | None:
 def shows_its_cause(check: Property, found: Found) -> bool:
     """Whether its line is the faulty one. A crash, or the use of a table, may lie after that."""
     return bool(found.excerpt) and not found.crashes and check.name != "position_bias"
-
-
-def _known_line(check: Property, found: Found, source: Source) -> int | None:
-    if not (found.excerpt and shows_its_cause(check, found)):
-        return None
-    numbers = range(1, len(source.lines) + 1)
-    return next((n for n in numbers if source.place(n) == found.excerpt.place), -1)
-
-
-def _always_crashes(check: Property, found: Found) -> bool:
-    return found.crashes and check.name == "core"
 
 
 def crash_alone(loaded: Loaded, check: Property) -> Finding | None:
@@ -130,8 +117,9 @@ def search(loaded: Loaded, check: Property, found: Found) -> list[Finding]:
         finder = _Finder(loaded, check, found)
         code, source = finder.trace.code, finder.rerunner.source
         plain = Locator(finder.trace, source, loaded.binding.form).plain_fault()
+        from_the_text = [replace(plain, stages=[found.stage])] if plain else []
         if plain and not finder.trace.idle:  # no edit brings a parameter into use
-            return [replace(plain, stages=[found.stage])]
+            return from_the_text
         with making_at_most(MOST_NUMBERS):
             edits = finder.best_few()
     findings = []
@@ -145,7 +133,7 @@ def search(loaded: Loaded, check: Property, found: Found) -> list[Finding]:
     if check.feature == RotaryPositions.name and (mistaken := mistake_in_rotation(finder.trace)):
         at = excerpt_of(mistaken.step.node, code, source)
         findings.append(Finding([found.stage], [mistaken.sentence], excerpt=at))
-    return [*findings, replace(plain, stages=[found.stage])] if plain else findings
+    return findings + from_the_text
 
 
 class _Finder:
@@ -156,14 +144,14 @@ class _Finder:
         # The checks do not see the layers around the core, so a call that is right must stay as it
         # is: a plain one, or else one on a single token, where no position or score counts.
         self._kept = form.fit(ORDINARY if check.features else ORDINARY.but(X=ORDINARY.X[:1]))
-        self._line = _known_line(check, found, self.rerunner.source)
+        self._cause = found.excerpt if shows_its_cause(check, found) else None
         self._shows_all = len(form.checks) > 1  # a broken core has had no other check
         self._is_in_a_layer = found.stage == "projection"
         plain, self._kept_run = self.rerunner.record(text, self._kept)
         passing = [plain] if check.features else []
         table = Fingerprints(problem, knows_only_tokens=True)
         self.trace = Trace(*self.rerunner.record(text, problem), table, passing)
-        self._always_crashes = _always_crashes(check, found)
+        self._always_crashes = found.crashes and check.name == "core"
         nodes = (*self.trace.recorder.samples, *(step.node for step in self.trace.recorder.unended))
         simple = (node for node in nodes if not hasattr(self.trace.code.statement(node), "body"))
         self._lines_run = {line for node in simple for line in self._lines_of(node)}
@@ -185,8 +173,9 @@ class _Finder:
 
     def _ranked(self) -> list[Edit]:
         edits = Candidates(self.trace).ranked()
-        if self._line:
-            edits = [edit for edit in edits if self._line in self._lines_of(edit.node)]
+        if cause := self._cause:
+            place = self.rerunner.source.place
+            edits = [edit for edit in edits if cause.place in map(place, self._lines_of(edit.node))]
         return sorted(edits, key=self._cost)
 
     def _cost(self, edit: Edit) -> float:

@@ -24,18 +24,13 @@ from ...variants import VARIANTS
 from ...variants.rope import Rope
 from ..finding import Basis, Finding, Traced
 from .blame import blamed
+from .elsewhere import Suspect, may_lie_elsewhere
 from .fingerprints import (
-    PRODUCTS,
     SCORES,
-    TURNED,
-    UNSCALED,
     WEIGHTS,
     Fingerprints,
     H,
-    K,
     O,
-    Q,
-    V,
     hides,
 )
 from .flow import Flow
@@ -56,12 +51,17 @@ class Locator:
         if self.gives_nothing or self._gives_a_stage:
             return self._unfinished()
         found = self._fault()
-        return found if found.excerpt or found.sentences else self._in_the_rotation() or found
+        if found.excerpt:
+            return found
+        if name := self._undefined_name():
+            return self.at(found.stages, name)
+        return found if found.sentences else self._in_the_rotation() or found
 
     def _in_the_rotation(self) -> Finding | None:
         """No line is to blame, but the first wrong numbers come from Q or K and a table."""
         trace, step = self.trace, self.trace.unknown
-        if not (step and self._follows_a_wrong_turn(step) and trace.multiplies_by_a_table()):
+        is_at_a_table = step and not trace.scramble and trace.multiplies_by_a_table()
+        if not (step and is_at_a_table and trace.has_a_wrong_turn):
             return None
         sentence = Message(
             "Q and K are right until {line} turns them. Look at that rotation, its tables and its "
@@ -101,7 +101,7 @@ class Locator:
         trace, stages = self.trace, stages or ["unknown"]
         crash = self._crash(node) if tells_crash else ""
         has_scores = SCORES in trace.reached
-        is_unturned = trace.problem.has(Rope) and not self._is_turned
+        is_unturned = trace.problem.has(Rope) and not trace.is_turned
         is_unturned |= trace.has_unmeasured_rotation
         if trace.problem.has(Backward) and node and trace.code.line_of(node) not in trace.usual:
             stages = ["backward"] if trace.usual else stages  # for a line that only it runs
@@ -202,13 +202,13 @@ class Locator:
             node = mistaken.step.node
             return self.at(["scores"], node, mistaken.sentence, basis=Basis.PLAIN_FACT)
         if not (fault and noticed and self._can_be_trusted(noticed)):
-            return self.at([], self._undefined_name() or self._test_that_crashed())
+            return self.at([], self._test_that_crashed())
         if trace.problem.calls() and trace.usual and trace.stage_of(noticed) == "softmax":
             return self.at(["scores", "unknown"], None)  # it is given too few keys, or too many
         stages = self._stages(fault, noticed)
         if table := self._spoilt_table(fault):
             return self._at_table(table, fault)
-        if self._may_lie_elsewhere(fault, stages) or self._follows_a_wrong_turn(fault):
+        if may_lie_elsewhere(Suspect(trace, fault, stages, self.form)):
             return self.at(self._with_mask(stages, fault, noticed), None)
         return self.at(
             self._with_mask(stages, fault, noticed), fault.node, Narrator(trace).symptom(fault)
@@ -247,17 +247,6 @@ class Locator:
             )
             return None if is_right else table
         return table
-
-    def _follows_a_wrong_turn(self, fault: Step) -> bool:
-        """Whether a rotation is wrong by now. Its tables and positions may lie many lines back."""
-        trace = self.trace
-        if not trace.problem.has(Rope) or fault is trace.failure or fault is trace.scramble:
-            return False
-        return {Q, K} <= trace.reached.keys() and not self._is_turned
-
-    @property
-    def _is_turned(self) -> bool:
-        return {*TURNED} <= self.trace.reached.keys() or SCORES in self.trace.reached
 
     def plain_fault(self) -> Finding | None:
         """One that the text shows, with no numbers."""
@@ -322,48 +311,6 @@ class Locator:
         if is_masking or (noticed is trace.unusual and trace.is_masked):
             stages = ["scores", *stages]
         return stages
-
-    def _may_lie_elsewhere(self, fault: Step, stages: list[Stage]) -> bool:
-        trace = self.trace
-        # A helper with several callers may have crashed on what one of them gave it.
-        may_be_a_callers = not fault.has_ended and trace.call_site(fault) is not fault
-        is_filled_piece_by_piece = bool(variable(fault.node))
-        # A new token that sees one key has weights of 0 and 1, which say nothing of their origin.
-        # And weights that lack their mask are known numbers too.
-        may_be_wrong = bool(trace.problem.calls()) or trace.is_masked
-        lacks_weights = not trace.has_scores or (may_be_wrong and WEIGHTS not in trace.reached)
-        may_be_a_tables = fault is trace.failure and bool(trace.given_table(fault))
-        # A line that serves a simpler problem may only be given something else in this one.
-        is_featured = {*trace.problem.features} - {*self.form.always}
-        serves_elsewhere = bool(is_featured and trace.is_usual(fault))
-        lacks_values = V not in trace.reached and not self.form.is_projected
-        is_past_the_end = isinstance(trace.run.crash, IndexError) and fault is trace.failure
-        reached, given = trace.reached.keys(), trace.quantities(trace.inputs(fault))
-        lacks_scores = stages == ["softmax"] and reached.isdisjoint((SCORES, PRODUCTS, *UNSCALED))
-        lacks_a_turn = trace.problem.has(Rope) and self._is_turned and (given[Q] or given[K])
-        return (
-            may_be_a_callers
-            or lacks_scores
-            or bool(lacks_a_turn and given[TURNED[0]] + given[TURNED[1]])
-            or is_past_the_end  # the index, or the size, may have been set on any line
-            or self._has_a_factor_from_elsewhere(fault)
-            or serves_elsewhere
-            or may_be_a_tables
-            or is_filled_piece_by_piece
-            or (stages == ["weighting"] and (lacks_weights or lacks_values))
-        )
-
-    def _has_a_factor_from_elsewhere(self, fault: Step) -> bool:
-        """Such as a scale that the constructor has set, or the sizes of a split that crashed."""
-        operands = self.trace.recorder.operands(fault)
-        if not fault.has_ended and any(self._are_own_sizes(part) for part in operands):
-            return True
-        factors = (part for part in operands if variable(part.node) and part.kind.type == "float")
-        return any(not self.trace.has_data(factor) for factor in factors)
-
-    def _are_own_sizes(self, step: Step) -> bool:
-        is_sizes = step.kind.type in ("int", "list", "tuple") and not self.trace.has_data(step)
-        return is_sizes and variable(step.node).startswith("self.")
 
 
 def excerpt_of(node: ast.AST, code: Code, source: Source) -> Excerpt:

@@ -74,6 +74,17 @@ class Trace(Flow):
         is_turned = any(quantity in self.reached for quantity in (*TURNED, SCORES))
         return self.problem.has(Rope) and not (self.usual or is_turned)
 
+    @property
+    def is_turned(self) -> bool:
+        """Whether the problem has a rotation, and the run makes it rightly."""
+        has_both = {*TURNED} <= self.reached.keys() or SCORES in self.reached
+        return self.problem.has(Rope) and has_both
+
+    @property
+    def has_a_wrong_turn(self) -> bool:
+        """Whether Q and K are right, but not once they are turned."""
+        return self.problem.has(Rope) and {Q, K} <= self.reached.keys() and not self.is_turned
+
     def is_usual(self, step: Step) -> bool:
         return self.code.line_of(step.node) in self.usual
 
