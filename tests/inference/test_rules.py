@@ -288,3 +288,44 @@ def test_annotations_of_a_class_in_the_callers_process_are_no_obstacle():
         ARRAYS, *changes, "    def split =>     kind: Optional[type] = None\n    def split"
     )
     assert check(defined(source, "MultiHeadAttention"), **QUICK).accepted
+
+
+BLOCK = """import torch
+from torch import nn
+
+n_embd = 32
+
+
+class Head(nn.Module):
+    def __init__(self, head_size{default}):
+        super().__init__()
+        self.qkv = nn.Linear({width}, 3 * head_size)
+
+    def forward(self, x):
+        return nn.functional.scaled_dot_product_attention(*self.qkv(x).chunk(3, -1){scale})
+
+
+class Block(nn.Module):
+    def __init__(self, {parameters}):
+        super().__init__()
+        self.heads = nn.ModuleList(Head(n_embd // n_head) for _ in range(n_head))
+        self.norm = nn.LayerNorm(n_embd)
+
+    def forward(self, x):
+        return x + torch.cat([head(self.norm(x)) for head in self.heads], -1)
+"""
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize(("scale", "verdict"), [("", "AC"), (", scale=0.9", "WA")])
+@pytest.mark.parametrize(
+    "how",
+    [
+        {"default": "", "width": "n_embd", "parameters": "n_embd, n_head"},
+        {"default": ", size=n_embd", "width": "size", "parameters": "n_head"},
+    ],
+    ids=["as a global", "as a default"],
+)
+def test_the_parts_of_a_block_may_take_their_width_from_a_global(how, scale, verdict):
+    pytest.importorskip("torch")
+    assert Judged(BLOCK.format(**how, scale=scale), entry="Block").verdict == verdict

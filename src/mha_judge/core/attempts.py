@@ -20,7 +20,7 @@ from ..calling.supplies import Supplies
 from ..calling.wiring import OWN_WEIGHTS
 from ..inference import candidates, search
 from ..inference.prober import Prober, Tried
-from ..inference.signature import Signature, combinations, guessed
+from ..inference.signature import Signature, authors_sizes, combinations, guessed
 from ..source.names import Role
 from ..variants import groups, rope
 from ..variants.parameters import Parameter, Supplier
@@ -99,6 +99,8 @@ def _features(signature: Signature) -> list[tuple[Feature, ...]]:
     has_groups = any(isinstance(supply, groups.KeyHeads) for supply in suppliers)
     grouping = [(groups.SOME,), ()] if has_groups and Role.HEADS in suppliers else [()]
     others = [] if guessed(signature) else OTHER_SIZES  # a guess may be a number of layers
+    if authors := authors_sizes(signature):
+        others = [authors, *others]
     sizes = [ROOMY, *(replace(ROOMY, own=own) for own in others)]
     return [(roomy, *turning, *grouped) for roomy, grouped in product(sizes, grouping)]
 

@@ -35,11 +35,10 @@ from ..variants.backward import BACKWARD
 from . import layers
 from .declining import declined
 from .prober import Prober
-from .signature import Signature, combinations
+from .signature import MOST_WIDTH, Signature, combinations
 from .target import Target
 
 MOST_COMBINATIONS = 64  # of supplies; three parameters whose names say nothing give this many
-MOST_WIDTH = 1024  # of an instance; a wider one is slow to copy and fill
 Wired = tuple[Convention, list[Wiring]]
 
 

@@ -24,6 +24,7 @@ from ..attention.problem import Problem
 from ..attention.recipes import ORDINARY, head_counts, random_problem, transparent
 from ..calling.arguments import UnknownSetting
 from ..calling.convention import Convention, Origin
+from ..calling.form import ROOMY
 from ..calling.layouts import IMAGE, SINGLE
 from ..messages import Joined, Message, Text
 from ..source import names
@@ -39,7 +40,7 @@ from .declining import Step, declined
 from .held import Held, fractions
 from .likeliest import Progress
 from .prober import CLOSE, LONG, Prober, Tried
-from .signature import Signature, guessed
+from .signature import Signature, authors_sizes, guessed
 from .target import Target
 
 USUAL = random_problem(5, 512, 8)  # the sizes that people write their code for
@@ -161,6 +162,15 @@ def _unset_variables(target: Target, convention: Convention) -> Iterator[str]:
                 yield name
         elif not knows_its_sizes and (names.role(name) in SIZES or "scal" in name.lower()):
             yield name
+
+
+def _keeps_its_authors_width(failure: Failure) -> Doubt | None:
+    """A default or a derived global may hold the width from before the judge set it."""
+    if not (failure.tried.crash and (sizes := authors_sizes(failure.signature))):
+        return None
+    form = failure.convention.with_form(always=(replace(ROOMY, own=sizes),))
+    runs = failure.prober.unjudged().attempt(form).output is not None
+    return Doubt(TOO_SMALL, Step.BUILD) if runs else None
 
 
 def _heads_that_cannot_be_set(failure: Failure) -> Doubt | None:
@@ -462,6 +472,7 @@ ON_BUILDING: list[Callable[[Failure], Doubt | None]] = [
     _unknown_setting,
     _refuses_a_default,
     _outer_variables,
+    _keeps_its_authors_width,
     _heads_that_cannot_be_set,
     _weights_that_are_set_later,
 ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import re
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -9,6 +10,7 @@ from itertools import product
 
 from ..attention.problem import NAMES
 from ..calling.convention import Origin
+from ..calling.form import Sizes
 from ..calling.supplies import STATEMENTS_PARTS, Choices, Supplies, Supply, suggested
 from ..source import names
 from ..source.names import FIRST_INPUTS, INPUTS, SIZES, Role, Weight
@@ -33,6 +35,7 @@ CALL_GUESSES: list[Supply] = [
 ]
 COUNT_GUESSES: list[Supply] = [DEFAULT, Role.HEADS, Role.WIDTH, Role.HEAD_WIDTH]
 SETTING_GUESSES: list[Supply] = [Fixed(32), NONE]  # a size, or a switch that is on; one that is off
+MOST_WIDTH = 1024  # of an instance; a wider one is slow to copy and fill
 LONG_CONTEXT = 1024  # no tile is this long, and a mask of this side is slow to build for each call
 
 
@@ -200,6 +203,30 @@ def _globals(target: Target, found: Signature) -> Signature:
     for name, value in target.outer.items():
         variable, choices = Parameter(Site.GLOBAL, name, value), Choices(names.roles(name))
         is_size = type(value) is int and choices.first in SIZES
-        if is_size and choices.first not in given and not variable.is_named(names.VAGUE):
+        is_free = choices.first not in given or _only_builds_its_parts(name, target)
+        if is_size and is_free and not variable.is_named(names.VAGUE):
             chosen[variable] = choices
     return chosen
+
+
+def _only_builds_its_parts(name: str, target: Target) -> bool:
+    """Whether it takes a size by that name, and only its parts' constructors read the global."""
+    taken = [p.name for p in target.parameters if p.site is Site.CONSTRUCTOR]
+    functions = (node for node in target.nodes if isinstance(node, ast.FunctionDef))
+    readers = [function for function in functions if _reads_global(function, name)]
+    return name in taken and bool(readers) and all(f.name == "__init__" for f in readers)
+
+
+def _reads_global(function: ast.FunctionDef, name: str) -> bool:
+    nodes = list(ast.walk(function))
+    is_a_parameter = any(getattr(node, "arg", "") == name for node in function.args.args)
+    return not is_a_parameter and any(getattr(node, "id", "") == name for node in nodes)
+
+
+def authors_sizes(signature: Signature) -> Sizes | None:
+    """The width and the heads that its author used, if a global that the judge sets tells that."""
+    sizes = {choices.first: p.default for p, choices in signature.items() if p.is_count}
+    is_set = any(p.site is Site.GLOBAL and c.first is Role.WIDTH for p, c in signature.items())
+    if not is_set or (width := sizes.get(Role.WIDTH, 0)) not in range(2, MOST_WIDTH):
+        return None
+    return Sizes(width, sizes.get(Role.HEADS, 2))
