@@ -27,6 +27,10 @@ SLIPS = {  # a file's name and its changes, and words on the faulty line
         [CROSS, *ALIBI, "] - steps => ] * steps"],
         "] * steps",
     ),
+    "weights that go unused": (
+        [CROSS, *ALIBI, "(P @ V) => (S @ V)", "mask=None): => ):\n        mask = None"],
+        "(S @ V)",
+    ),
     "a sign": ([CROSS, *ALIBI, "S - self.slopes * distance => self.slopes * distance - S"], "- S"),
     "two norms of the model's width": (
         [CROSS, *NORMED, "RMSNorm(self.d_k) => RMSNorm(d_model)"],
@@ -68,11 +72,12 @@ def test_a_bias_that_changes_nothing_is_a_fault_where_the_name_promises_one():
     assert "adds no bias" in str(check(write("attempt.py", source)))
 
 
+@pytest.mark.parametrize("title", ["CausalAttention", "Attention"])
 @pytest.mark.parametrize(("axis", "verdict"), [(-1, "AC"), (-2, "WA")])
-def test_a_norm_over_the_tokens_is_named(axis, verdict):
+def test_a_norm_over_the_tokens_is_named(title, axis, verdict):
     source = text(
         "module_decoder",
-        "class Attention => class CausalAttention",
+        f"class Attention => class {title}",
         f"        seen = =>         size = k.pow(2).mean({axis}, keepdim=True)\n"
         "        k = k * size.rsqrt() * self.k_norm\n        seen =",
         "self.wq, self.wo = => self.k_norm = nn.Parameter(torch.ones(self.d_k))\n"

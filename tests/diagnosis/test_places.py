@@ -451,3 +451,47 @@ def test_a_cache_of_fixed_size_that_is_misused_is_named(changes):
     path, marked = written("right", "slots", *changes)
     [hint] = check(path, **FEW).diagnosis
     assert [hint.line] == marked
+
+
+IN_STEPS = """import numpy as np
+
+
+def project(X, W_q, W_k, W_v):
+    return X @ W_q, X @ W_k, X @ W_v
+
+
+def attend(q, k, v):
+    S = q @ k.T / np.sqrt(q.shape[1])
+    weights = np.exp(S - S.max(1)[:, None])
+    weights = weights / weights.sum(1)[:, None]
+    result = weights @ v
+    return result.copy()
+
+
+def multi_head_attention(X, W_q, W_k, W_v, n_heads):
+    Q, K, V = project(X, W_q, W_k, W_v)
+    heads = []
+    for q, k, v in zip(*(np.split(M, n_heads, axis=1) for M in (Q, K, V))):
+        heads.append(attend(q, k, v))
+    return np.hstack(heads)
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("= project(X, W_q, W_k", "= project(X, W_k, W_q"),
+        ("result = weights @ v", "result = weights"),
+        ("heads = []", "haeds = []"),
+    ],
+)
+def test_the_names_tell_which_of_two_lines_is_at_fault(old, new):
+    [hint] = check(write("attempt.py", IN_STEPS.replace(old, new)), **FEW).diagnosis
+    assert hint.line == IN_STEPS[: IN_STEPS.index(old)].count("\n") + 1
+
+
+@pytest.mark.torch
+def test_a_guess_that_suits_only_one_width_is_not_taken():
+    path, marked = written("right", "llama", "chunk(2, dim=-1) => chunk(3, dim=-1)  # FAULT")
+    [hint] = check(path, fix=True, **FEW).diagnosis
+    assert [hint.line] == marked and "chunk(2" in hint.fix.text

@@ -17,7 +17,7 @@ def does_more_than_attention(subject: Subject) -> bool:
     """Whether code that is not right by the reference runs a norm, a cap or a residual."""
     if subject.convention.library is not TORCH or subject.target.is_step:
         return False
-    if _promises_a_bias(subject):  # even one that has no effect
+    if promises_a_bias(subject):  # even one that has no effect
         return True
     sharp = subject.probe.but(X=10 * subject.probe.X)  # small scores would hide a soft cap
     if subject.works and subject.attempt(sharp).right:
@@ -33,7 +33,7 @@ def does_more_than_attention(subject: Subject) -> bool:
     return False
 
 
-def _promises_a_bias(subject: Subject) -> bool:
+def promises_a_bias(subject: Subject) -> bool:
     """Whether it is named for ALiBi and has slopes, which no parameter gives or turns off."""
     declared = subject.declared
     is_up_to_the_caller = any(p.is_named(".*(?:alibi|slope).*") for p in declared.parameters)

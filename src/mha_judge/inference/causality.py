@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import TORCH
-from ..arrays.operations import Recording
+from ..arrays.operations import Operation, Recording
 from ..attention.problem import Array
 from ..calling.call import Ready
 from ..recording.recorder import Recorder
@@ -34,9 +34,28 @@ def is_always_causal(subject: Subject) -> bool:
 
 
 def says_it_is_causal(subject: Subject) -> bool:
-    """By its name, or to PyTorch. Unlike a triangle that it holds, that leaves no doubt."""
+    """By its name, to PyTorch, or in a softmax. A triangle that it only holds would leave doubt."""
     calls = subject.attempt(subject.probe).ready_made
-    return _is_titled_causal(subject) or any(call.is_causal for call in calls)
+    if _is_titled_causal(subject) or any(call.is_causal for call in calls):
+        return True
+    operations, T = _recorded(subject)
+    weights = (op.outputs[0].numbers for op in operations if "softmax" in op.name)
+    squares = (P for P in weights if P is not None and P.shape[-2:] == (T, T))
+    return any(np.array_equal(P.reshape(-1, T, T)[0] > 0, np.tri(T)) for P in squares)
+
+
+def _recorded(subject: Subject) -> tuple[list[Operation], int]:
+    """PyTorch's operations in a call on the probe, and its number of tokens."""
+    if subject.convention.library is not TORCH:
+        return [], 0
+    recording = Recording({}, keeps_all=True)
+
+    def drive(ready: Ready) -> Any:
+        with recording.of({}, {}):
+            return ready.run()
+
+    tried = subject.prober.attempt(subject.convention, subject.probe, driver=drive)
+    return recording.operations, tried.problem.T
 
 
 def _is_titled_causal(subject: Subject) -> bool:
@@ -49,17 +68,11 @@ def _takes_a_mask(subject: Subject) -> bool:
 
 def _throws_away_a_triangle(subject: Subject) -> bool:
     """Whether it hides the future with `masked_fill`, and never uses the result."""
-    if subject.convention.library is not TORCH or not subject.declared.mentions("^masked_fill$"):
+    if not subject.declared.mentions("^masked_fill$"):
         return False
-    recording = Recording({}, keeps_all=True)
-
-    def drive(ready: Ready) -> Any:
-        with recording.of({}, {}):
-            return ready.run()
-
-    T = subject.prober.attempt(subject.convention, subject.probe, driver=drive).problem.T
-    used = {value for operation in recording.operations for value in operation.inputs}
-    fills = (operation for operation in recording.operations if operation.name == "masked_fill")
+    operations, T = _recorded(subject)
+    used = {value for operation in operations for value in operation.inputs}
+    fills = (operation for operation in operations if operation.name == "masked_fill")
     for fill in fills:
         hidden = fill.inputs[1].numbers
         if used.isdisjoint(fill.outputs) and hidden is not None and _is_triangle(hidden, T):

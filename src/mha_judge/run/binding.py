@@ -11,7 +11,7 @@ from ..calling.properties import Found
 from ..checks import CHECKS
 from ..checks.core import feature_checks
 from ..checks.laws import held_to_laws
-from ..core.extras import does_more_than_attention, has_a_norm
+from ..core.extras import does_more_than_attention, has_a_norm, promises_a_bias
 from ..core.search import Crashing, Own, cannot_be_wired, on_own_weights
 from ..inference.declining import Step, declined
 from ..inference.description import form_of
@@ -72,7 +72,8 @@ def _subject(target: Target) -> Subject:
     if does_more_than_attention(subject):
         # A mean or a sigmoid in place of the softmax is only a slip, which the reference can mend.
         own = by_core()
-        if own and not (own.broken and own.broken.stage == "softmax"):
+        lacks_a_softmax = own and own.broken and own.broken.stage == "softmax"
+        if own and (promises_a_bias(subject) or not lacks_a_softmax):
             return own
         if subject.works and not own:
             raise declined(target, Message("it seems to put a cap on its scores"), Step.NONE)

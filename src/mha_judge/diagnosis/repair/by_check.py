@@ -147,6 +147,7 @@ class _Finder:
         self._cause = found.excerpt if shows_its_cause(check, found) else None
         self._shows_all = len(form.checks) > 1  # a broken core has had no other check
         self._is_in_a_layer = found.stage == "projection"
+        self._lacks_weights = bool(found.stage == "softmax" and self._cause)
         plain, self._kept_run = self.rerunner.record(text, self._kept)
         passing = [plain] if check.features else []
         table = Fingerprints(problem, knows_only_tokens=True)
@@ -220,6 +221,8 @@ class _Finder:
     def _keeps_what_is_right(self, edit: Edit, text: str) -> bool:
         if self._is_in_a_layer:
             return bool(self.trace.code.is_in_constructor(edit.node) or variable(edit.node))
+        if self._lacks_weights and variable(edit.node):  # then not even one token is right
+            return True
         if self.trace.run.outcome.broke_down and not self.trace.usual:  # no call need be right
             return not edit.removes
         self._runs_left -= 1

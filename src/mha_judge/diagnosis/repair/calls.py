@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable
 from itertools import combinations, permutations
+from operator import eq
 
 from ...recording.code import variable
 from ...recording.kinds import UNKNOWN
@@ -15,6 +16,8 @@ from .editor import Editor, Rewrites, sign_of
 REDUCTIONS = ("max", "amax", "sum", "mean", "softmax", "logsumexp")
 JOINS = ("concatenate", "stack", "cat", "split", "array_split", "chunk")
 MOST_SWAPPED = 6  # arguments, of which every pair is tried
+
+NAMED_ALIKE = 1.0  # for each argument that a swap takes from the parameter of its own name
 
 
 class Call:
@@ -50,13 +53,27 @@ def _other_arguments(editor: Editor, call: Call) -> Rewrites:
     for pair in combinations(given[:MOST_SWAPPED], 2):
         are_unlike = len({editor.kinds[arg].is_numbers for arg in pair if arg in editor.kinds}) > 1
         has_condition = call.name == "where" and given[0] in pair
-        yield 3 if are_unlike or has_condition else 1.2, editor.swapped(call.node, *pair)
+        cost = 3 if are_unlike or has_condition else 1.2
+        yield cost + _by_parameters(editor, call, *pair), editor.swapped(call.node, *pair)
     if not editor.kind(call.node).is_object:  # a layer must stay one
         is_a_method = call.receiver and not editor.kind(call.receiver).is_object
         kept = [call.receiver] if call.receiver and is_a_method else given[:3]
         yield from ((1.8, editor.operand(operand)) for operand in kept)
     for i in range(len(call.arguments)):
         yield 2.5, call.given(*call.arguments[:i], *call.arguments[i + 1 :])
+
+
+def _by_parameters(editor: Editor, call: Call, first: ast.expr, second: ast.expr) -> float:
+    """What their names add to the cost of a swap, in a call of the user's own function."""
+    for node in editor.code.nodes:
+        if isinstance(node, ast.FunctionDef) and node.name == call.name:
+            names = [given.arg.lower() for given in node.args.args if given.arg != "self"]
+            taking = dict(zip(call.node.args, names))
+            wanted = [taking.get(first), taking.get(second)]
+            own = [editor.text(arg).split(".")[-1].lower() for arg in (first, second)]
+            before, after = (sum(map(eq, own, order)) for order in (wanted, wanted[::-1]))
+            return NAMED_ALIKE * (before - after)
+    return 0.0
 
 
 def _reduction(editor: Editor, call: Call) -> Rewrites:

@@ -22,7 +22,7 @@ from .editor import Editor, role_of
 WORD = re.compile(r"(self\.\w+|(?<![\w.])[^\W\d]\w*|(?<=\.)(?:cos|sin)\b)")
 AT_THE_CRASH = -0.5  # the operation that raised, or one of its operands
 IN_A_TEST = 1.0  # to switch code off is seldom meant
-AROUND_A_COPY = -0.8  # `scale = d_k` does nothing, so something is missing from it
+AROUND_A_COPY = -1.5  # `scale = d_k` does nothing, so something is missing from it
 IN_AN_IDLE_LINE = -2.0  # and `x = x` is surer still
 AROUND_ALL = -0.1  # just enough to come before the same addition to a part
 USED_ONCE = 1.5  # such a number is better mended where it is made
@@ -58,13 +58,15 @@ class Ranking:
         return IN_A_TEST if isinstance(statement, ast.If) else 0.0
 
     def of_addition(self, node: ast.AST, statement: ast.stmt, editor: Editor) -> float:
-        if self._is_dropped_out(node):
-            return AFTER_DROPOUT
-        name = variable(node)
+        name, is_all = variable(node), node is getattr(statement, "value", None)
         if self._is_idle(statement):
             return IN_AN_IDLE_LINE
-        if node is getattr(statement, "value", None):
-            return AROUND_A_COPY if name and isinstance(statement, ast.Assign) else AROUND_ALL
+        if is_all and name and isinstance(statement, ast.Assign):
+            return AROUND_A_COPY
+        if self._is_dropped_out(node):
+            return AFTER_DROPOUT
+        if is_all:
+            return AROUND_ALL
         is_used_once = self.reads[name] == 1 and name not in self._loop_names
         if not is_used_once:
             return 0.0

@@ -32,9 +32,9 @@ class Inverted(Feature):
 
 
 class Readings:
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Trace, problem: Problem) -> None:
         with np.errstate(all="ignore"):
-            self._answers = [forward.evaluate(problem).O for problem in _other_problems(trace)]
+            self._answers = [forward.evaluate(other).O for other in _other_problems(trace, problem)]
 
     def include(self, output: Array | None) -> bool:
         if output is None:
@@ -47,8 +47,7 @@ class Readings:
         return False
 
 
-def _other_problems(trace: Trace) -> Iterator[Problem]:
-    problem = trace.problem
+def _other_problems(trace: Trace, problem: Problem) -> Iterator[Problem]:
     if trace.run.crash and not trace.usual:
         yield problem.adding(causal.ALWAYS)
     if trace.has_unmeasured_rotation or trace.may_have_another_rotation:

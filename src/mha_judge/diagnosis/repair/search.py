@@ -103,7 +103,7 @@ class Search:
         self._has_one_fault = bool(is_featured and trace.passing and not hides_more)
         self._preview = Preview(rerunner.loaded, trace, trace.passing if is_featured else ())
         self._candidates, self._meter = Candidates(trace), ProgressMeter(rerunner, trace)
-        self._readings = Readings(trace)
+        self._readings = Readings(trace, trace.problem)
         self._tried: set[Edit] = set()
         self._rivals: dict[Edit, Edit] = {}
         self._failing = Test(trace.problem, tolerance)
@@ -267,8 +267,8 @@ class Search:
         may_be_needed = at_a_table or self.trace.has_unmeasured_rotation
         if edit.removes and self.trace.run.crash and may_be_needed:
             return False  # it would drop a mask or a rotation that only has the wrong size
-        if score.gain == ALL_OF_IT and self._run(edit.applied(self.code), self._control).crash:
-            return False  # it suits only these sizes
+        if score.gain == ALL_OF_IT and self._suits_only_these_sizes(edit):
+            return False
         # As smaller scores would, to put an overflow off. A guess may rightly make it causal.
         if score.gain != ALL_OF_IT and self._breaks_the_ordinary(edit):
             return False
@@ -276,6 +276,14 @@ class Search:
         is_patch = edit.adds and self.trace.unusual and self._line(edit) in self.trace.usual
         problems = [test.problem for test in self._tests]
         return not (is_patch or switches_off(self.rerunner, self.trace, edit, problems))
+
+    def _suits_only_these_sizes(self, edit: Edit) -> bool:
+        """For a guess, as `split(3)` is right where a head has 6 columns."""
+        control = self._control.problem
+        if control.features != self.trace.problem.features:
+            return False
+        output = self._run(edit.applied(self.code), self._control).outcome.output
+        return not Readings(self.trace, control).include(output)
 
     def _may_be_judged_anew(self, edit: Edit) -> bool:
         """For an edit that stops a crash, in a layer whose weights the judge could not set."""

@@ -5,16 +5,19 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator
+from difflib import get_close_matches
 
 from ...arrays import TORCH
+from ...crash import Crash
 from ...messages import Message
-from ...recording.code import stored_names, variable
+from ...recording.code import registered_buffer, stored_names, variable
 from ...recording.recorder import Step
 from ..tracing.fingerprints import D_P, WEIGHTS, Quantity
 from ..tracing.trace import Trace
 from .edit import THEN, Change, Edit, after, grouped
 from .editor import library_for
 
+SPELT_ALIKE = 0.7  # two letters of four may be swapped
 NARROW = re.compile(rb"(?<=float)(?:32|16)\b")
 
 
@@ -24,6 +27,7 @@ def special_edits(trace: Trace) -> Iterator[Edit]:
     yield from _skipped_branches(trace)
     yield from _returns(trace)
     yield from _softmax_gradient(trace)
+    yield from _misspelt_where_it_is_set(trace)
 
 
 def set_up(trace: Trace) -> Edit | None:
@@ -97,6 +101,24 @@ def _softmax_gradient(trace: Trace) -> Iterator[Edit]:
         for node in ast.walk(value):  # what is around it may be a right scale
             if node is value or (isinstance(node, ast.BinOp) and node in trace.recorder.samples):
                 yield Edit(2, node, (Change(*trace.code.span(node), grouped(formula)),))
+
+
+def _misspelt_where_it_is_set(trace: Trace) -> Iterator[Edit]:
+    """Of two spellings, the one that the text has more often is meant."""
+    if not trace.run.crash:
+        return
+    code, crash = trace.code, Crash(trace.run.crash)
+    missing = crash.missing_name or crash.missing_attribute
+    for statement in (node for node in code.nodes if isinstance(node, ast.stmt)):
+        names = [name.removeprefix("self.") for name in stored_names(statement)]
+        for name in get_close_matches(missing, names, 1, SPELT_ALIKE):
+            uses = list(re.finditer(rf"\b{name}\b".encode(), code.data))
+            if len(uses) == 1 < code.text.count(missing):
+                sentence = Message("this sets `{name}`, but the code reads `{missing}`.")
+                sentence = sentence.filled(name=name, missing=missing)
+                buffer = registered_buffer(statement)
+                node = buffer[1] if buffer else statement
+                yield Edit(-3, node, (Change(*uses[0].span(), missing),), sentence=sentence)
 
 
 def _returns(trace: Trace) -> Iterator[Edit]:
