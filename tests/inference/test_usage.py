@@ -245,3 +245,15 @@ def test_a_call_of_its_own_layer_that_cannot_fit_is_a_fault():
     ranked = "dropout=0.1): => kv_lora_rank, dropout=0.1):"
     slip = "dim=-1)) => dim=-1), training=True)"
     assert Judged(text(CROSS, NORMED, ranked, slip)).verdict == "RE"
+
+
+@pytest.mark.parametrize(("axis", "verdict"), [(2, "AC"), (3, "RE")])
+def test_a_crash_on_the_dict_that_it_has_filled_is_a_fault(axis, verdict):
+    joined = f"K, V = torch.cat([cache['k'], K], {axis}), torch.cat([cache['v'], V], 2)"
+    changes = (
+        "query, key, value, mask=None): => x, cache=None, mask=None):\n"
+        "        query = key = value = x",
+        f"        S = Q =>         if cache: {joined}\n"
+        "        if cache is not None: cache.update(k=K, v=V)\n        S = Q",
+    )
+    assert Judged(text(CROSS, *changes)).verdict == verdict

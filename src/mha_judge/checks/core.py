@@ -95,8 +95,8 @@ def keys_and_values_are_shared_alike(subject: OnOwnWeights) -> Found | None:
 def sees_the_right_keys(subject: OnOwnWeights) -> Found | None:
     core, T = subject.core, subject.core.T
     is_causal = causal.ALWAYS in subject.task.always
-    if subject.task.may_be_causal and not (is_causal or np.triu(core.visible, 1).any()):
-        return None  # an edit has brought back its mask
+    if subject.task.may_be_causal and not subject.suppliers(causal.Flag):
+        is_causal |= not np.triu(core.visible, 1).any()  # an edit may have brought back its mask
     if is_causal and not subject.probe.has(causal.Causal):  # its flag may be set for that
         core = _core_with(subject, {}, causal.ALWAYS) or core
     may_see = np.tri(T, dtype=np.bool_) if is_causal else np.ones((T, T), np.bool_)

@@ -289,6 +289,8 @@ def intended(callee: Callee, tried: Tried) -> Suppliers | None:
         if _passes_a_cache([protocol[p] for p in caches], attempt, uncached, kinds)
         and _is_understood(callee, protocol[caches[0]], attempt)
     ]
+    if not meant and uncached.output is not None:
+        meant = [pair for pair in tried if _crashes_on_its_own_dict(callee, caches, *pair)]
     running = [protocol for protocol, attempt in meant if attempt.output is not None]
     likely = running or [protocol for protocol, _ in meant]
     return likely[0] if likely else _handed_back_unchanged(callee, tried, caches)
@@ -365,6 +367,19 @@ def _passes_a_cache(
         is_latent = prompt in shape[:-1] and shape[-1] != prompt and taken[0] is not output
         return is_pair or is_latent or type(taken[0]) in kinds
     return all(hasattr(array, "shape") and array is not output for array in taken)
+
+
+def _crashes_on_its_own_dict(
+    callee: Callee, caches: list[Parameter], protocol: Suppliers, in_steps: Attempt
+) -> bool:
+    """Whether it fills an empty dict in one call, and gives no answer once it gets that back."""
+    if in_steps.output is not None or in_steps.refused or len(caches) > 1:
+        return False
+    if protocol[caches[0]] != Filled(caches[0].required, dict):
+        return False
+    given: dict[Any, Any] = {}
+    first_call = callee.attempt(callee.probe, {**protocol, caches[0]: Fixed(given)})
+    return first_call.output is not None and bool(given)
 
 
 def _is_understood(callee: Callee, cache: Supplier, attempt: Attempt) -> bool:

@@ -14,7 +14,7 @@ import numpy as np
 from ... import kit
 from ...arrays.adapting import making_at_most
 from ...attention.answer import DEFAULT_TOLERANCE
-from ...attention.recipes import ORDINARY
+from ...attention.recipes import ORDINARY, random_problem
 from ...calling.loading import Loaded
 from ...calling.properties import Found, Property
 from ...cases.reading import load_cases
@@ -24,6 +24,7 @@ from ...recording.code import variable
 from ...run.outcome import Verdict
 from ...run.supervisor import Runner
 from ...run.verdicts import judge, overall, run_checks
+from ...variants import batch
 from ...variants.rope import RotaryPositions
 from ..experiments import are_alike
 from ..finding import Basis, Finding, Mend, finding_of
@@ -144,6 +145,7 @@ class _Finder:
         # The checks do not see the layers around the core, so a call that is right must stay as it
         # is: a plain one, or else one on a single token, where no position or score counts.
         self._kept = form.fit(ORDINARY if check.features else ORDINARY.but(X=ORDINARY.X[:1]))
+        self._in_a_batch = form.fit(random_problem(7, 6, 2).adding(batch.FIRST))
         self._cause = found.excerpt if shows_its_cause(check, found) else None
         self._shows_all = len(form.checks) > 1  # a broken core has had no other check
         self._is_in_a_layer = found.stage == "projection"
@@ -215,6 +217,9 @@ class _Finder:
             return False
         if edit.leaves_unused or only_avoids_the_crash(self.trace, edit):
             return False
+        self._runs_left -= 1
+        if not run.crash and self.rerunner.run(text, self._in_a_batch).crash:
+            return False  # it suits only these sizes
         self._runs_left -= 2 * CORE_PRICE
         return self._holds(text)
 

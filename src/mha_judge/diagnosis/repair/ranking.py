@@ -22,8 +22,7 @@ from .editor import Editor, role_of
 WORD = re.compile(r"(self\.\w+|(?<![\w.])[^\W\d]\w*|(?<=\.)(?:cos|sin)\b)")
 AT_THE_CRASH = -0.5  # the operation that raised, or one of its operands
 IN_A_TEST = 1.0  # to switch code off is seldom meant
-AROUND_A_COPY = -1.5  # `scale = d_k` does nothing, so something is missing from it
-IN_AN_IDLE_LINE = -2.0  # and `x = x` is surer still
+AROUND_A_COPY = -2.0  # `scale = d_k` does nothing, so something is missing from it
 AROUND_ALL = -0.1  # just enough to come before the same addition to a part
 USED_ONCE = 1.5  # such a number is better mended where it is made
 ARRAY_USED_ONCE = 0.8  # and so is an array, unless the trace shows a fault where it is used
@@ -59,8 +58,6 @@ class Ranking:
 
     def of_addition(self, node: ast.AST, statement: ast.stmt, editor: Editor) -> float:
         name, is_all = variable(node), node is getattr(statement, "value", None)
-        if self._is_idle(statement):
-            return IN_AN_IDLE_LINE
         if is_all and name and isinstance(statement, ast.Assign):
             return AROUND_A_COPY
         if self._is_dropped_out(node):
@@ -73,9 +70,6 @@ class Ranking:
         if not editor.kind(node).shape:  # but one that is named as a size is meant to be that
             return 0.0 if role_of(name) is Role.HEAD_WIDTH else USED_ONCE
         return 0.0 if self.trace.noticed else ARRAY_USED_ONCE
-
-    def _is_idle(self, statement: ast.stmt) -> bool:
-        return bool(self.trace.idle and statement is self.trace.idle.node)
 
     def _is_dropped_out(self, node: ast.AST) -> bool:
         """Whether it is a call of a dropout, or the variable that one was last assigned to."""
@@ -111,12 +105,10 @@ class Ranking:
 
     def of_pattern(self, statement: ast.stmt, edit: Edit) -> float:
         step = self.trace.recorder.samples.get(statement)
-        is_a_count = step and step.kind.type == "int"  # lines for sizes are alike only by chance
-        if (
-            is_a_count
-            or self._is_idle(statement)
-            or not isinstance(statement, (ast.Assign, ast.AugAssign))
-        ):
+        if not isinstance(statement, (ast.Assign, ast.AugAssign)):
+            return 0.0
+        # Lines that give a size, or only copy a value, are alike by chance.
+        if (step and step.kind.type == "int") or variable(statement.value):
             return 0.0
         old, new = _outline(self.code.of(statement)), _outline(edited(self.code, statement, edit))
         if new in (old, ""):  # a step too many is often a copy of its siblings

@@ -118,7 +118,7 @@ def _cost_of_renaming(old: Kind | None, new: Kind, unlike: float) -> float | Non
     if all(kind.is_numbers or kind.type == "int" for kind in (old, new)):
         return (1.5 if old.is_scalar == new.is_scalar else 3.5) + unlike / 4
     if old.type in ("device", "dtype") and new.type == "int":
-        return 2.5
+        return 1.5
     return 1.8 if {old.type, new.type} <= INDICES else None
 
 

@@ -58,6 +58,8 @@ def only_avoids_the_crash(trace: Trace, edit: Edit) -> bool:
     steps = (step for step in trace.recorder.samples.values() if step.kind.is_array)
     tables = {variable(step.node) for step in steps if not trace.has_data(step)}
     helpers = {node.name for node in code.nodes if isinstance(node, ast.FunctionDef)}
+    if gained - before.keys() - tables and not edit.removes:  # it uses what was left unused
+        return False
     if any(name in tables or name.split(".")[-1] in helpers for name in lost - after.keys()):
         return True
     return bool(tables & lost and not tables & gained) or edit.drops_an_operation(code, "drop")

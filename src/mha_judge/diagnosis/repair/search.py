@@ -174,7 +174,9 @@ class Search:
                 heappush(waiting, (cost + PUT_OFF, place))
                 continue
             score = self._score(edit)
-            if score > to_beat and self._is_fair(edit, score):
+            # To pass only some problems, it may have undone what the guess brought out.
+            yields_to_a_guess = to_beat.gain == ALL_OF_IT and not self._passes_all(score)
+            if score > to_beat and not yields_to_a_guess and self._is_fair(edit, score):
                 found, to_beat = Scored(edit, score), score
                 stop_at = max(stop_at, self.calls_left - _patience(score))
         return found

@@ -48,7 +48,8 @@ def _crashed_on_sizes_of_the_layer(suspect: Suspect) -> bool:
 
 def _has_a_factor_from_elsewhere(suspect: Suspect) -> bool:
     """Such as a scale that the constructor has set."""
-    operands = suspect.trace.recorder.operands(suspect.step)
+    recorder, step = suspect.trace.recorder, suspect.step
+    operands = recorder.operands(step) if step.has_ended else recorder.parts(step)
     factors = (part for part in operands if variable(part.node) and part.kind.type == "float")
     return not all(map(suspect.trace.has_data, factors))
 
