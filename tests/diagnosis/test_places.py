@@ -495,3 +495,18 @@ def test_a_guess_that_suits_only_one_width_is_not_taken():
     path, marked = written("right", "llama", "chunk(2, dim=-1) => chunk(3, dim=-1)  # FAULT")
     [hint] = check(path, fix=True, **FEW).diagnosis
     assert [hint.line] == marked and "chunk(2" in hint.fix.text
+
+
+@pytest.mark.torch
+def test_a_ready_made_triangle_after_a_cache_is_named():
+    fused = "nn.functional.scaled_dot_product_attention(q, k, v, is_causal=T > 1)  # FAULT"
+    path, marked = written("right", "llama", f"scores.softmax(dim=-1) @ v => {fused}")
+    [hint] = check(path, require="chunks", **FEW).diagnosis
+    assert [hint.line] == marked and "is_causal" in hint.message
+
+
+@pytest.mark.torch
+def test_a_crash_in_the_line_for_a_mask_is_not_put_down_to_the_sizes():
+    source = text(CROSS, "mask == 0 => mask[None, None].repeat(1, self.heads) == 0")
+    hints = check(write("attempt.py", source), **FEW).diagnosis
+    assert "masked_fill" in source.split("\n")[hints[0].line - 1]

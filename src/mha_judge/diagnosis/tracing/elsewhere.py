@@ -40,7 +40,10 @@ def _crashed_on_what_it_was_given(suspect: Suspect) -> bool:
 
 
 def _crashed_on_sizes_of_the_layer(suspect: Suspect) -> bool:
+    """Unless they serve a simpler problem, in which this line does not run."""
     trace, step = suspect.trace, suspect.step
+    if trace.usual and not trace.is_usual(step):
+        return False
     own = (p for p in trace.recorder.operands(step) if variable(p.node).startswith("self."))
     sizes = (part for part in own if part.kind.type in ("int", "list", "tuple"))
     return not step.has_ended and not all(map(trace.has_data, sizes))

@@ -196,6 +196,12 @@ class Locator:
         if trace.late_mask:
             sentence = Message("it hides keys after the softmax has given them weight.")
             return self.at(["scores"], trace.late_mask.node, sentence)
+        if trace.top_left_triangle:
+            sentence = Message(
+                "`is_causal` starts its triangle at the first key, so a new token misses the "
+                "cache. Pass a mask that is shifted by the cache's length."
+            )
+            return self.at(["scores"], trace.top_left_triangle.node, sentence)
         if trace.has_unmeasured_rotation:
             return self._at_a_missing_name()
         if trace.problem.has(Rope) and (mistaken := mistake_in_rotation(trace)):

@@ -267,6 +267,20 @@ class Trace(Flow):
                 return self._writer(step)
         return None
 
+    @cached_property
+    def top_left_triangle(self) -> Step | None:
+        """A library's call with `is_causal` on, where a cache gives it more keys than queries."""
+        if not self.problem.calls():
+            return None
+        for step in self.steps:
+            flags = [k.value for k in getattr(step.node, "keywords", []) if k.arg == "is_causal"]
+            operands = self.recorder.operands(step) if flags else []
+            is_on = any(part.node in flags and part.value is True for part in operands)
+            lengths = {part.kind.shape[-2:-1] for part in operands if self.has_data(part)}
+            if is_on and len(lengths) > 1 and len({*map(self.function, operands)}) == 1:
+                return step
+        return None
+
     def given_table(self, step: Step) -> Step | None:
         """Where a mask or a table was made that the step uses, if that was on another line."""
         for part in self._own_parts(step):
