@@ -257,3 +257,34 @@ def test_a_crash_on_the_dict_that_it_has_filled_is_a_fault(axis, verdict):
         "        if cache is not None: cache.update(k=K, v=V)\n        S = Q",
     )
     assert Judged(text(CROSS, *changes)).verdict == verdict
+
+
+def test_a_blocks_block_size_is_no_tile():
+    changes = (
+        "class MultiHeadAttention => class AttentionBlock",
+        *in_the_constructor("block_size", "self.zeros = torch.zeros(block_size, block_size)"),
+        "        P = =>         S = S + self.zeros[: S.shape[2], : S.shape[3]]\n        P =",
+    )
+    judged = Judged(text(CROSS, *changes))
+    assert judged.verdict == "AC" and "tiles" not in judged.tested
+
+
+def test_a_switch_for_a_decoder_is_tried_as_a_causal_flag():
+    future = "torch.ones(S.shape[2:]).triu(1) > 0"
+    changes = in_the_call("is_decoder", f"if is_decoder: S = S.masked_fill({future}, -torch.inf)")
+    judged = Judged(text(CROSS, *changes))
+    assert judged.verdict == "AC" and "causal" in judged.tested
+
+
+@pytest.mark.parametrize(("update", "verdict"), [("S = S - far", "AC"), ("S = S + S - far", "WA")])
+def test_a_setting_that_adds_a_bias_is_turned_on(update, verdict):
+    changes = (
+        "class Multi => class Config:\n    use_alibi = False\n\nclass Multi",
+        "heads, d_model, dropout=0.1): => config: Config, dropout=0.1):",
+        sized_by("config.n_head, config.n_embd"),
+        "self.drop = => self.use_alibi = config.use_alibi; self.drop =",
+        "        P = =>         i, j = map(torch.arange, S.shape[2:]); far = abs(i[:, None] - j)\n"
+        f"        if self.use_alibi: {update}\n        P =",
+    )
+    judged = Judged(text(CROSS, *changes))
+    assert judged.verdict == verdict and not any(judged.lines)

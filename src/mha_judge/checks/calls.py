@@ -18,7 +18,7 @@ from ..messages import Joined, Message
 from ..source.names import Role
 from ..source.text import Excerpt
 from ..variants import backward, batch, cache, cross, mask
-from ..variants.parameters import DEFAULT, Fixed
+from ..variants.parameters import DEFAULT, NONE, Fixed, Site
 from ..variants.variant import ROUNDING
 from .check import check, names_limit
 from .core import fault_with
@@ -127,11 +127,14 @@ def _where_set(subject: Subject, attribute: str) -> Excerpt | None:
 
 @check("switched_on", Message("a switch that is turned on has an effect"))
 def switch_has_an_effect(subject: Subject) -> Found | None:
-    switches = [p for p in subject.suppliers() if p.default is False and p.is_named(ADDS_A_STEP)]
+    given = subject.suppliers().items()
+    off = [p for p, supplier in given if p.default is False or supplier in (Fixed(False), NONE)]
     tested = []
-    for switch in switches:
+    for switch in (parameter for parameter in off if parameter.is_named(ADDS_A_STEP)):
         usual = subject.attempt(subject.probe)
         on = subject.attempt(subject.probe, {switch: Fixed(True)})
+        if switch.site is Site.SETTING and not on.differs_from(usual):
+            continue  # it may serve another part of the model, or need other settings
         if on.crash and not on.refused:
             seen = Message("with {name}=True it crashes with {error}", error=on.error_text)
             at = subject.target.excerpt_at(on.crash.place)

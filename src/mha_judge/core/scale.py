@@ -92,7 +92,9 @@ def _compared(
         "1/√{width} = {want:.4g}"
     )
     seen = seen.filled(scale=scale, width=width, want=width**-0.5)
-    if scale < 0:  # any line on the way may have turned the sign
+    sums = (op for op in core.between if op.name == "add" and len(parts) == 1)
+    is_added_again = any(sum(value.is_data for value in op.inputs) > 1 for op in sums)
+    if scale < 0 or is_added_again:  # then the line that scales may well be right
         return fault(seen, "scores")
     product = core.base.products[scores.place].operation
     return fault(seen, "scores", at=_place(core, product, [*folded, *core.between]))

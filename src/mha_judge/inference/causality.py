@@ -28,7 +28,7 @@ def is_always_causal(subject: Subject) -> bool:
     tried = subject.prober.attempt(subject.convention, subject.probe, recorder.see_frame)
     if any(call.is_causal for call in tried.ready_made) or _ignores_the_future(subject, tried):
         return True
-    if tried.crash and not _takes_a_mask(subject) and subject.declared.mentions("^tri[ul]?$"):
+    if tried.crash and not takes_a_mask(subject) and subject.declared.mentions("^tri[ul]?$"):
         return True  # it may not have got as far as its triangle
     return any(_is_triangle(array, tried.problem.T) for array in recorder.arrays.values())
 
@@ -59,10 +59,10 @@ def _recorded(subject: Subject) -> tuple[list[Operation], int]:
 
 
 def _is_titled_causal(subject: Subject) -> bool:
-    return subject.declared.is_titled("causal") and not _takes_a_mask(subject)
+    return subject.declared.is_titled("causal") and not takes_a_mask(subject)
 
 
-def _takes_a_mask(subject: Subject) -> bool:
+def takes_a_mask(subject: Subject) -> bool:
     return bool(mask.mask_parameters(subject) or subject.suppliers(causal.Flag))
 
 

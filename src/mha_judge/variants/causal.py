@@ -15,6 +15,7 @@ from .parameters import (
     Declared,
     Fixed,
     Parameter,
+    Site,
     Supplier,
 )
 from .variant import Callee, Coverage, Variant
@@ -65,6 +66,9 @@ class CausalAttention(Variant):
         is_negated = parameter.is_named("(?:is)?(?:un|no[nt]?|without|disable).*")
         if parameter.is_named(FLAG_NAME):
             return [Flag(is_negated=is_negated)]
+        is_left_on = parameter.default is True or parameter.site is Site.SETTING
+        if parameter.is_named("isdecoder") and not is_left_on:
+            return [Flag(is_plain=False)]
         is_flag = parameter.is_flag or (parameter.required and parameter.is_named(SWITCH_NAME))
         if is_flag and parameter.is_named(".*mask.*"):
             # Beside a mask, `use_mask` switches that mask on.

@@ -22,7 +22,7 @@ from .variant import Callee, Coverage, Variant
 
 AXIS = "(?:q|k|kv|query|key|m|n|r|c|rows?|cols?)?"
 NAME = f"{AXIS}(?:block|tile|chunk|bucket){AXIS}(?:size|len)?{AXIS}|br|bc"
-TITLE = "flash|tile|tiling|block|chunk|online|stream|efficient"
+TITLE = "flash|tile|tiling|block_?(?:wise|ed|att|sparse)|chunk|online|stream|efficient"
 MAY_BE_CONTEXT = "blocksize"  # in a constructor, it is often the greatest length
 SHORT, MOST_BLOCKS = 16, 10  # Python's loops are slow, so a longer sequence gets few blocks
 
