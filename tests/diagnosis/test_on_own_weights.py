@@ -22,6 +22,7 @@ NORMED = [
     "        self.k_norm = nn.RMSNorm(self.d_k)\n        self.drop =",
     "S = Q @ K => S = self.q_norm(Q) @ self.k_norm(K)",
 ]
+WITH_A_NORM = ["q, k = rotate(q, => q, k = rotate(nn.functional.rms_norm(q, [self.d_k]),"]
 SLIPS = {  # a file's name and its changes, and words on the faulty line
     "a distance that the bias uses": (
         [CROSS, *ALIBI, "] - steps => ] * steps"],
@@ -133,6 +134,34 @@ def test_a_part_that_is_left_out_or_mixes_tokens_is_named(old, new):
     report = check(write("attempt.py", FUSED_AND_NORMED.replace(old, new)))
     assert report.verdict == "WA"
     assert report.diagnosis[0].line == line_of(FUSED_AND_NORMED, old)
+
+
+def test_a_wrong_index_into_a_fused_result_is_mended():
+    pytest.importorskip("torch")
+    source = FUSED_AND_NORMED.replace("qkv.unbind(0)", "qkv[0], qkv[0], qkv[2]")
+    [hint] = check(write("attempt.py", source), fix=True).diagnosis
+    assert all(f"qkv[{n}]" in hint.fix.text for n in range(3))
+
+
+def test_a_size_that_is_wrong_only_with_a_cache_is_mended():
+    source = text("module_decoder", *WITH_A_NORM, "keys.mT => keys.reshape(B, -1, T, self.d_k).mT")
+    [hint] = check(write("attempt.py", source), fix=True).diagnosis
+    assert hint.line == line_of(source, "keys.reshape") and hint.fix
+
+
+def test_a_mask_is_not_mended_by_emptying_it():
+    past = "past = torch.tril(torch.ones(S.shape[2:]))\n        "
+    hides = f"if mask is not None: => {past}if True:", "mask == 0, -1e9 => past != 0, -torch.inf"
+    alone = ", key, value, mask=None): => ):\n        key = value = query"
+    source = text(CROSS, *NORMED, *hides, alone)
+    [hint] = check(write("attempt.py", source), fix=True).diagnosis
+    assert hint.fix and "zeros" not in hint.fix.text
+
+
+def test_a_scale_that_a_norm_undoes_is_not_mended_by_hiding_it():
+    early = "q_norm(Q) => q_norm(Q / math.sqrt(self.d_k))", "3) / math.sqrt(self.d_k) => 3)"
+    hints = check(write("attempt.py", text(CROSS, *NORMED, *early)), fix=True).diagnosis
+    assert hints and not any(".sum(" in hint.fix.text for hint in hints if hint.fix)
 
 
 def test_a_layer_whose_result_is_dropped_is_a_fault():

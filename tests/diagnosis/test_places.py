@@ -510,3 +510,29 @@ def test_a_crash_in_the_line_for_a_mask_is_not_put_down_to_the_sizes():
     source = text(CROSS, "mask == 0 => mask[None, None].repeat(1, self.heads) == 0")
     hints = check(write("attempt.py", source), **FEW).diagnosis
     assert "masked_fill" in source.split("\n")[hints[0].line - 1]
+
+
+NO_OUTPUT_LAYER = """import numpy as np
+
+
+class Attention:
+    def __init__(self, d_model, n_heads):
+        self.n_heads = n_heads
+        self.Wq = np.random.randn(d_model, d_model)
+        self.Wk = np.random.randn(d_model, d_model)
+        self.Wv = np.random.randn(d_model, d_model)
+        self.Wo = np.random.randn(d_model, d_model)
+
+    def __call__(self, x):
+        made = x @ self.Wq, x @ self.Wk, x @ self.Wv
+        q, k, v = (M.reshape(len(x), self.n_heads, -1).swapaxes(0, 1) for M in made)
+        scores = q @ k.swapaxes(1, 2) / np.sqrt(q.shape[-1])
+        weights = np.exp(scores - scores.max(-1, keepdims=True))
+        heads = weights / weights.sum(-1, keepdims=True) @ v
+        return heads.swapaxes(0, 1).reshape(x.shape)
+"""
+
+
+def test_an_output_layer_that_is_left_out_is_not_mended_by_deleting_it():
+    [hint] = check(write("attempt.py", NO_OUTPUT_LAYER), fix=True, **FEW).diagnosis
+    assert hint.line == 18 and "@ self.Wo" in hint.fix.text

@@ -176,7 +176,7 @@ class _Finder:
 
     def _ranked(self) -> list[Edit]:
         edits = Candidates(self.trace).ranked()
-        if cause := self._cause:
+        if (cause := self._cause) and not self.trace.idle:
             place = self.rerunner.source.place
             edits = [edit for edit in edits if cause.place in map(place, self._lines_of(edit.node))]
         return sorted(edits, key=self._cost)
@@ -208,7 +208,7 @@ class _Finder:
         self._runs_left -= CORE_PRICE if is_found_anew else CHECK_PRICE
         if not self._holds(text) or switches_off(rerunner, trace, edit, [self._kept]):
             return False
-        return self.check.feature != RotaryPositions.name or self._keeps_its_tables(text)
+        return self._keeps_its_tables(text)
 
     def _ends_the_crash(self, edit: Edit, text: str, run: Run) -> bool:
         """No call is right, so there is none to keep. A later crash may be the judge's doing."""
@@ -225,7 +225,9 @@ class _Finder:
 
     def _keeps_what_is_right(self, edit: Edit, text: str) -> bool:
         if self._is_in_a_layer:
-            return bool(self.trace.code.is_in_constructor(edit.node) or variable(edit.node))
+            code = self.trace.code
+            picks = variable(edit.node) or isinstance(code.parents[edit.node], ast.Subscript)
+            return bool(picks or code.is_in_constructor(edit.node))
         if self._lacks_weights and variable(edit.node):  # then not even one token is right
             return True
         if self.trace.run.outcome.broke_down and not self.trace.usual:  # no call need be right
@@ -235,9 +237,11 @@ class _Finder:
         return after.output is not None and are_alike(after, self._kept_run.outcome)
 
     def _keeps_its_tables(self, text: str) -> bool:
-        """A rotation whose pairs all turn alike would pass in any pairing."""
+        """A mask that hides nothing would pass, as would a rotation whose pairs all turn alike."""
         after = Flow(*self.rerunner.record(text, self.trace.problem), self.trace.table)
-        return _numbers_in_tables(after) >= LEAST_KEPT * _numbers_in_tables(self.trace)
+        if self.check.feature == RotaryPositions.name:
+            return _numbers_in_tables(after) >= LEAST_KEPT * _numbers_in_tables(self.trace)
+        return _has_a_mask(after) or not _has_a_mask(self.trace)
 
     def _holds(self, text: str) -> bool:
         """Whether the check does, and no other check of its core finds a fault."""
@@ -248,10 +252,21 @@ class _Finder:
                 found = self.loaded.check(self.check.name, edited)
                 if not (found and found.counts == "held"):
                     return False
+                if "scale" in listed and self._hides_its_scale(edited):
+                    return False
                 others = (self.loaded.check(name, edited) for name in OF_A_CORE if name in listed)
                 return not any(other and other.counts == "fault" for other in others)
         except Exception:  # the edit has changed the shape of its core
             return False
+
+    def _hides_its_scale(self, edited: Loaded) -> bool:
+        """Whether the edit makes it an unknown, as to divide Q by its sum does."""
+        return bool(self.loaded.check("scale", edited)) and not self.loaded.check("scale", None)
+
+
+def _has_a_mask(flow: Flow) -> bool:
+    masks = (step.numbers for step in flow.last_steps if step.is_bool)
+    return any(mask is not None and mask.any() and not mask.all() for mask in masks)
 
 
 def _numbers_in_tables(flow: Flow) -> int:

@@ -78,7 +78,8 @@ class Preview:
         if new is CRASHES or (self._knows_all and self._spoils(old, new)):
             return Outlook.HOPELESS
         if self._needs_other_shapes and _have_one_layout(old, new):
-            return Outlook.POOR
+            later = pairs if self._trace.problem.calls() else []  # the prompt may run as it is
+            return Outlook.POOR if all(_have_one_layout(*pair) for pair in later) else Outlook.OPEN
         if self._sees_all_of(statement) and all(_are_equal(*p) for p in chain([(old, new)], pairs)):
             return Outlook.HOPELESS
         return Outlook.POOR if self._knows_all and self._stays_wrong(old, new) else Outlook.OPEN

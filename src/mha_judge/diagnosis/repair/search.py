@@ -260,6 +260,8 @@ class Search:
         return passed
 
     def _is_fair(self, edit: Edit, score: Score) -> bool:
+        if self._deletes_an_idle_layer(edit):
+            return False
         if not score.passed and score.gain <= 0:
             if self._has_unset_weights:
                 return self._may_be_judged_anew(edit)
@@ -278,6 +280,13 @@ class Search:
         is_patch = edit.adds and self.trace.unusual and self._line(edit) in self.trace.usual
         problems = [test.problem for test in self._tests]
         return not (is_patch or switches_off(self.rerunner, self.trace, edit, problems))
+
+    def _deletes_an_idle_layer(self, edit: Edit) -> bool:
+        """The judge would then apply that layer itself, and the answer would be right."""
+        if not (isinstance(edit.node, ast.Assign) and self.code.is_in_constructor(edit.node)):
+            return False
+        reads = self._candidates.ranking.reads
+        return edit.removes and not any(reads[name] for name in stored_names(edit.node))
 
     def _suits_only_these_sizes(self, edit: Edit) -> bool:
         """For a guess, as `split(3)` is right where a head has 6 columns."""
