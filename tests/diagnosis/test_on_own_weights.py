@@ -144,7 +144,9 @@ def test_a_wrong_index_into_a_fused_result_is_mended():
 
 
 def test_a_size_that_is_wrong_only_with_a_cache_is_mended():
-    source = text("module_decoder", *WITH_A_NORM, "keys.mT => keys.reshape(B, -1, T, self.d_k).mT")
+    total = "        scores = q @ keys.mT =>         S = seen + T\n        scores = q @ keys.mT"
+    sized = "keys.mT => keys.reshape(B, q.size(1), T, self.d_k).mT"
+    source = text("module_decoder", *WITH_A_NORM, total, sized)
     [hint] = check(write("attempt.py", source), fix=True).diagnosis
     assert hint.line == line_of(source, "keys.reshape") and hint.fix
 

@@ -265,7 +265,7 @@ class _Finder:
 
 
 def _has_a_mask(flow: Flow) -> bool:
-    masks = (step.numbers for step in flow.last_steps if step.is_bool)
+    masks = (step.numbers for step in flow.steps if step.is_bool)
     return any(mask is not None and mask.any() and not mask.all() for mask in masks)
 
 
