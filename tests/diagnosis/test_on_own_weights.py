@@ -172,6 +172,12 @@ def test_a_layer_whose_result_is_dropped_is_a_fault():
     assert "wq is never used" in hint.message and hint.line == line_of(source, "S = ")
 
 
+def test_a_result_that_passes_through_a_view_of_a_buffer_is_used():
+    kept = "room = torch.zeros(2, *K.shape)[0]; room[:] = K; K = room[:]\n        S = self.q_norm"
+    source = text(CROSS, *NORMED, f"S = self.q_norm => {kept}")
+    assert check(write("attempt.py", source)).accepted
+
+
 def test_a_crash_beside_a_bias_is_mended_with_the_bias_kept():
     source = text(CROSS, *ALIBI, "S = S - self => S = Q - self")
     [hint] = check(write("attempt.py", source), fix=True).diagnosis

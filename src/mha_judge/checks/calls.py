@@ -18,7 +18,7 @@ from ..messages import Joined, Message
 from ..source.names import Role
 from ..source.text import Excerpt
 from ..variants import backward, batch, cache, cross, mask
-from ..variants.parameters import DEFAULT, NONE, Fixed, Site
+from ..variants.parameters import DEFAULT, Fixed, Site
 from ..variants.variant import ROUNDING
 from .check import check, names_limit
 from .core import fault_with
@@ -127,8 +127,9 @@ def _where_set(subject: Subject, attribute: str) -> Excerpt | None:
 
 @check("switched_on", Message("a switch that is turned on has an effect"))
 def switch_has_an_effect(subject: Subject) -> Found | None:
-    given = subject.suppliers().items()
-    off = [p for p, supplier in given if p.default is False or supplier in (Fixed(False), NONE)]
+    given = subject.suppliers()
+    settings = [p for p in given if p.site is Site.SETTING and given[p] == Fixed(False)]
+    off = [p for p in given if p.default is False or p in settings]
     tested = []
     for switch in (parameter for parameter in off if parameter.is_named(ADDS_A_STEP)):
         usual = subject.attempt(subject.probe)

@@ -115,7 +115,8 @@ def hidden_token_changes_nothing(subject: Subject) -> Found | None:
 
 
 def later_token_changes_nothing(subject: Subject) -> Found | None:
-    is_asked = causal.ALWAYS in subject.task.always or subject.suppliers(causal.Flag)
+    has_a_flag = any(flag.is_plain for flag in subject.suppliers(causal.Flag).values())
+    is_asked = causal.ALWAYS in subject.task.always or has_a_flag
     if not (is_asked or (subject.task.may_be_causal and says_it_is_causal(subject))):
         return None
     problem = subject.probe.adding(causal.ALWAYS)

@@ -95,6 +95,17 @@ class Runs:
             runs.append(self.record(self.problem.but(X=X), keeps_all=keeps_all))
         return runs
 
+    def with_negated(self, weight: str) -> Array | None:
+        """The output, with the sign of one of its own weights turned."""
+
+        def drive(ready: Ready) -> Any:
+            for slot in weight_slots(ready.built):
+                if slot.path == weight:
+                    slot.put(-TORCH.numbers(slot.value))
+            return ready.run()
+
+        return self.prober.attempt(self.convention, self.problem, driver=drive).output
+
     def excerpt(self, operation: Operation | None) -> Excerpt | None:
         return self.prober.target.excerpt_at(operation.line) if operation else None
 

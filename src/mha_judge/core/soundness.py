@@ -264,16 +264,21 @@ def layer_is_left_out(core: Core) -> Found | None:
             return fault(Message("{layer} is never used", layer=name.partition(".")[0]), "scores")
         if names.layer(layer) in ("Q", "K", "V", "O") and len(run.weights[name]) == 2:
             return fault(Message("{layer} is never used", layer=layer), "projection")
-    return _named_result_is_left_out(run) or _result_is_left_out(core)
+    return _named_result_is_left_out(core) or _result_is_left_out(core)
 
 
-def _named_result_is_left_out(run: Run) -> Found | None:
+def _named_result_is_left_out(core: Core) -> Found | None:
     """A layer that is named as one of the four runs, but nothing that is returned comes from it."""
+    run = core.base
     needed = {operation for value in run.returned for operation in ancestors(value)}
     used = {value.name for operation in needed for value in operation.inputs}
     for name, shape in run.weights.items():
         layer = name.removesuffix(".weight")
-        if name not in used and names.layer(layer) in ("Q", "K", "V", "O") and len(shape) == 2:
+        if name in used or names.layer(layer) not in ("Q", "K", "V", "O") or len(shape) != 2:
+            continue
+        # The record loses what is written through one view of a cache, and read through another.
+        negated = core.runs.with_negated(name)
+        if negated is not None and not dependence(np.asarray(run.output), [negated]).any():
             return fault(Message("the result of {layer} is never used", layer=layer), "projection")
     return None
 
