@@ -276,11 +276,11 @@ def test_queries_from_the_keys_layer_name_their_own_line():
     assert "q = self.wk" in source.split("\n")[line - 1]
 
 
-@pytest.mark.parametrize("parts", ["Q, Q, V", "Q, K, K"])
-def test_a_layers_result_that_is_thrown_away_is_a_fault(parts):
+@pytest.mark.parametrize(("parts", "layer"), [("Q, Q, V", "wk"), ("Q, K, K", "wv")])
+def test_a_layers_result_that_is_thrown_away_is_a_fault(parts, layer):
     source = text(CROSS, *EXTRAS["a gate"], f"S = Q => Q, K, V = {parts}; S = Q")
     judged = Judged(source, checks=["core"])
-    assert judged.verdict == "WA" and "is never used" in judged.message
+    assert judged.verdict == "WA" and f"the result of {layer} is never used" in judged.message
 
 
 def test_a_wrong_move_of_the_axes_is_blamed_and_not_the_reshape_after_it():

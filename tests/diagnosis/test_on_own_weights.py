@@ -140,6 +140,7 @@ def test_a_wrong_index_into_a_fused_result_is_mended():
     pytest.importorskip("torch")
     source = FUSED_AND_NORMED.replace("qkv.unbind(0)", "qkv[0], qkv[0], qkv[2]")
     [hint] = check(write("attempt.py", source), fix=True).diagnosis
+    assert "another is never used" in hint.message
     assert all(f"qkv[{n}]" in hint.fix.text for n in range(3))
 
 
