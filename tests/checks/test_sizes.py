@@ -80,11 +80,17 @@ def test_one_head_may_be_of_another_width_than_its_tokens(width, verdict):
     assert Judged(text("module_heads", *changes), entry="Head").verdict == verdict
 
 
-def test_a_check_that_fills_the_memory_gives_no_verdict():
-    wide = (
-        "self.heads = heads\n        self.spare = torch.ones(2**27) if context_dim > dim else None"
+def test_a_rotation_that_the_judge_builds_is_only_as_long_as_it_needs():
+    rotation = (
+        "class RoPE(nn.Module):\n"
+        "    def __init__(self, dim, max_seq_len=2**24):\n"
+        "        super().__init__()\n"
+        "        self.room = torch.ones(max_seq_len, dim)\n"
+        "    def forward(self, x, at):\n"
+        "        return rotate(x, at)\n"
     )
-    source = CONTEXT.replace("self.heads = heads", wide)
-    path = write("attempt.py", source.format(keys="context_dim", values="context_dim"))
-    report = check(path, group="form")
-    assert report.accepted and "ran out of memory" in str(report)
+    top, layer = text("module_decoder").split("class Attention")
+    layer = layer.replace("n_kv_heads):", "n_kv_heads, rope):").replace("rotate(", "self.rope(")
+    layer = layer.replace("__init__()", "__init__()\n        self.rope = rope")
+    path = write("attempt.py", f"{top}{rotation}class Attention{layer}")
+    assert check(path, group="form").accepted

@@ -25,6 +25,7 @@ from ..attention.recipes import ORDINARY
 from ..messages import Message, Text
 from ..overlay import untraced
 from ..signatures import signature_of
+from ..source import names
 from ..source.names import FIRST_INPUTS, Role, Weight
 from ..source.neighbours import neighbour_scopes
 from ..variants.backward import Passed
@@ -175,13 +176,14 @@ class Convention(Binding):
 
     def bind(self, built: Any, problem: Problem, arguments: Given) -> Callable[[], Any]:
         if self.is_rotation:
-            return lambda: Results(
-                self._turned(built, call) for call in problem.calls() or [problem]
-            )
+            return partial(self._each_turned, built, problem)
         function = self._forward(built, problem, arguments)
         if not (self.backward and problem.has(Backward)):
             return function
         return partial(self._and_backward, self.backward, built, function, problem, arguments)
+
+    def _each_turned(self, built: Any, problem: Problem) -> Results:
+        return Results(self._turned(built, call) for call in problem.calls() or [problem])
 
     def _turned(self, built: Any, problem: Problem) -> rotation.Turned:
         """Q and K after one call or, if it takes one at a time, after a call for each."""
@@ -332,9 +334,10 @@ def _as_fields(result: Any) -> Any:
 
 
 def _needs(kind: type) -> list[str]:
-    """The parameters of a constructor that have no default."""
-    parameters = signature_of(kind).parameters.values()
-    return [p.name for p in parameters if p.default is p.empty and not str(p).startswith("*")]
+    """The parameters of a constructor that have no default, or one that could fill the memory."""
+    named = [p for p in signature_of(kind).parameters.values() if not str(p).startswith("*")]
+    lengths = [p for p in named if type(p.default) is int and names.role(p.name) is Role.MAX_LENGTH]
+    return [p.name for p in named if p.default is p.empty or p in lengths]
 
 
 def _then(call: Callable[[], Any], finish: Callable[[Any], Any]) -> Any:

@@ -179,7 +179,7 @@ def _integer(digits: str) -> int:
 
 def _check_fields(fields: dict[str, Any]) -> None:
     if fields.get("version", FORMAT_VERSION) not in (FORMAT_VERSION, COMBINED_VERSION):
-        raise UsageError('"version" must be 1 or 2; a later one needs a newer judge')
+        raise UsageError('"version" must be the number 1 or 2; a later one needs a newer judge')
     # Users' own fields are fine, but not misspelt ones. Comparing is slow, so it is bounded.
     own = (name for name in fields if name not in FIELDS and len(name) < 100)
     for name in islice(own, 1000):

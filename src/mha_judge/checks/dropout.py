@@ -25,7 +25,7 @@ from ..variants.backward import HandWrittenBackward
 from ..variants.dropout import LENGTH, TRAINING_RATE, Dropout, Rate, is_random
 from ..variants.parameters import Fixed, Parameter, Site
 from .check import check
-from .gradients import STEP
+from .gradients import STEP, crash_in_training
 
 SEEDS = 8  # at a rate of 0.1, the mean then moves by 0.003, and a mistake by 0.1
 LEAST_DRIFT, SURE = 0.05, 6  # a share of the mean; and in standard errors
@@ -46,8 +46,7 @@ def dropout_drops_the_weights(subject: Subject) -> Found | None:
         return fault(seen, "training", cause, subject.target.excerpt_at(draws[0]))
     if idle := _idle(subject):
         if crash := subject.attempt(subject.probe.but(is_training=True)).crash:
-            seen = Message("in training, it crashes with {error}", error=crash.brief)
-            return fault(seen, "training", at=subject.target.excerpt_at(crash.place), crashes=True)
+            return crash_in_training(subject, crash)
         seen = Message("in training, {names} drops nothing", names=Joined(idle))
         at = next(filter(subject.target.discards, _draws(subject)), None)
         cause = Message("the result of dropout is thrown away: it changes no array in place.")
@@ -98,10 +97,7 @@ def backward_pass_follows_the_dropout(subject: Subject) -> Found | None:
     ):
         return None  # it has a generator of its own
     if given.crash:
-        seen = Message("in training, it crashes with {error}", error=given.crash.brief)
-        return fault(
-            seen, "backward", at=subject.target.excerpt_at(given.crash.place), crashes=True
-        )
+        return crash_in_training(subject, given.crash)._replace(stage="backward")
     if given.output is None or (dX := gradient_of_x(given.problem, given.output)) is None:
         return None
     got, want = (dX * direction).sum(), ((up - down) * upstream(problem)).sum() / (2 * STEP)

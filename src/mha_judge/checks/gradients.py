@@ -253,6 +253,11 @@ def _cut(loss: _Loss, seen: Text, slopes: list[_Slope], watch: Watch) -> Found:
     return fault(seen, "training", cause, loss.subject.target.excerpt_at(at))
 
 
+def crash_in_training(subject: Subject, crash: Crash) -> Found:
+    seen = Message("in training, it crashes with {error}", error=crash.brief)
+    return fault(seen, "training", at=subject.target.excerpt_at(crash.place), crashes=True)
+
+
 def _crashed(loss: _Loss, crash: Crash, watch: Watch) -> Found:
     target = loss.subject.target
     if crash.is_refusal:
@@ -260,8 +265,7 @@ def _crashed(loss: _Loss, crash: Crash, watch: Watch) -> Found:
     if not (watch.has_reached_backward or crash.place):
         return unknown(Message("it did not run ({error})", error=crash.brief))
     if not watch.has_reached_backward:
-        seen = Message("in training, it crashes with {error}", error=crash.brief)
-        return fault(seen, "training", at=target.excerpt_at(crash.place), crashes=True)
+        return crash_in_training(loss.subject, crash)
     seen = Message("backward() crashes with {error}", error=crash.brief)
     if watch.turns_gradients_off and not watch.overwrites:
         return limit(seen)

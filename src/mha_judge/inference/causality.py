@@ -35,8 +35,10 @@ def is_always_causal(subject: Subject) -> bool:
 
 def says_it_is_causal(subject: Subject) -> bool:
     """By its name, to PyTorch, or in a softmax. A triangle that it only holds would leave doubt."""
+    if _is_titled_causal(subject):
+        return True
     tried, operations = _recorded(subject)
-    if _is_titled_causal(subject) or any(call.is_causal for call in tried.ready_made):
+    if any(call.is_causal for call in tried.ready_made):
         return True
     T = tried.problem.T
     weights = (op.outputs[0].numbers for op in operations if "softmax" in op.name)

@@ -74,10 +74,10 @@ def _unless_lucky(prober: Prober, best: Tried) -> Tried:
     """The attempt, or that on one sequence if it got so far only because its batch had one."""
     if best.convention.layout != BATCH_FIRST or best.ran_away or prober.target.is_module:
         return best
-    batched = prober.attempt(best.convention, ORDINARY.adding(batch.FIRST))
     alone = prober.attempt(replace(best.convention, layout=SINGLE))
     if best.crash and Progress.of(alone) == Progress.of(best):
         return alone  # nothing before the crash has asked for a batch
+    batched = prober.attempt(best.convention, ORDINARY.adding(batch.FIRST))
     was_lucky = batched.crash and Progress.of(batched) < Progress.of(best)
     return alone if was_lucky and Progress.of(alone) >= Progress.of(batched) else best
 

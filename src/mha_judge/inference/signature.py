@@ -147,8 +147,6 @@ def _narrowed(parameter: Parameter, found: Signature, target: Target) -> Choices
     if choices.first is None:
         if parameter.required and (suppliers := suggested_by_use(parameter, target)):
             return Choices([*suppliers, NONE], is_guessed=True)
-        if parameter.required and parameter.site is Site.CALL and _allows_none(parameter):
-            return Choices([NONE, *CALL_GUESSES[:-1]], is_guessed=True)
         return _guesses(parameter, others)
     has_head_count = any(theirs.first is Role.HEADS for theirs in others)
     has_other_width = any(Role.WIDTH in theirs.supplies for theirs in others)
@@ -163,15 +161,13 @@ def _narrowed(parameter: Parameter, found: Signature, target: Target) -> Choices
     return choices
 
 
-def _allows_none(parameter: Parameter) -> bool:
-    return bool(re.search(r"\b(?:None|Optional)\b", parameter.annotation))
-
-
 def _guesses(parameter: Parameter, others: list[Choices]) -> Choices:
     given = [theirs.first for theirs in others]
     lacks_a_size = Role.HEADS not in given or Role.WIDTH not in given
     if parameter.required and parameter.site is Site.CONSTRUCTOR:
         return Choices(CONSTRUCTOR_GUESSES if lacks_a_size else SMALLEST_FIRST, is_guessed=True)
+    if parameter.required and re.search(r"\b(?:None|Optional)\b", parameter.annotation):
+        return Choices([NONE, *CALL_GUESSES[:-1]], is_guessed=True)
     if parameter.required:
         return Choices(CALL_GUESSES, is_guessed=True)
     return (
@@ -221,14 +217,11 @@ def _globals(target: Target, found: Signature) -> Signature:
 
 def _global_configurations(target: Target, found: Signature) -> Signature:
     """Objects such as `config`, for a module that has its width from nowhere else."""
-    given = {choices.first for choices in (*found.values(), *_globals(target, found).values())}
-    if (
-        target.origin is not Origin.CLASS
-        or not target.is_module
-        or given & {Role.WIDTH, Role.CONFIG}
-    ):
+    is_a_module_class = target.origin is Origin.CLASS and target.is_module
+    if not is_a_module_class or Role.WIDTH not in map(names.role, target.keys):
         return {}
-    if Role.WIDTH not in map(names.role, target.keys):
+    given = {choices.first for choices in (*found.values(), *_globals(target, found).values())}
+    if given & {Role.WIDTH, Role.CONFIG}:
         return {}
     objects = (name for name in target.outer if name not in target.called)
     configurations = (name for name in objects if is_configuration(name))

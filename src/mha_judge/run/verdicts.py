@@ -12,14 +12,13 @@ from typing import NamedTuple
 from ..attention.answer import DEFAULT_TOLERANCE, Key, Tolerance, model_key
 from ..attention.problem import Problem
 from ..attention.recipes import ORDINARY
-from ..calling.properties import Found, Property, unknown
+from ..calling.properties import Found, Property
 from ..cases.case import Case, cautions
 from ..cases.drawn import Random, draw_inputs, draw_shape
 from ..messages import Message, Text
 from .outcome import BaseRunner, Outcome, Verdict
 
 TIME_OUTS = 2  # this many end a run, and this many calls in a run get a second try
-TOO_MANY_LAYERS = Message("the judge ran out of memory, since it builds the layer many times")
 SECOND_TRY = Message("judged by a second try, since the first ran out of time")
 
 
@@ -98,8 +97,6 @@ def run_checks(
     problem = runner.form.fit(ORDINARY)
     for check in checks:
         outcome = runner.check(check.name)
-        if outcome.verdict is Verdict.MLE and check.name != "core":
-            outcome = Outcome(Verdict.AC, found=unknown(TOO_MANY_LAYERS))
         found = outcome.found
         if found and found.counts == "limit" and check.name in forbidden_limits:
             found = found.as_fault()

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import NUMPY, library_of
+from ..arrays import NUMPY, library_of, shape_of
 from ..attention.mistakes import Mistake, Section
 from ..attention.problem import Array, Feature, Problem
 from ..messages import Message
@@ -156,9 +156,9 @@ class Store:
     def __init__(self) -> None:
         self.held: list[Any] = []
 
-    def update(self, *given: Any, **_: Any) -> list[Any]:
+    def update(self, *given: Any, **named: Any) -> list[Any]:
         """A layer's number may come before or after the keys and values."""
-        keys, values, *_others = (value for value in given if hasattr(value, "shape"))
+        keys, values, *_ = (M for M in (*given, *named.values()) if len(shape_of(M)) > 1)
         library, new = library_of(keys) or NUMPY, [keys, values]
         self.held = [library.joined(pair, self.axis) for pair in zip(self.held, new)] or new
         return self.held

@@ -24,6 +24,7 @@ from ...recording.code import variable
 from ...run.outcome import Verdict
 from ...run.supervisor import Runner
 from ...run.verdicts import judge, overall, run_checks
+from ...source.text import Excerpt
 from ...variants import batch
 from ...variants.mask import Mask
 from ...variants.rope import RotaryPositions, Table
@@ -118,7 +119,8 @@ def _is_accepted(runner: Runner) -> bool:
 def search(loaded: Loaded, check: Property, found: Found) -> list[Finding]:
     """The worker's side: a finding for each edit that mends this check, likeliest first."""
     with sealed():
-        finder = _Finder(loaded, check, found)
+        finder, cause = _Finder(loaded, check, found), found.excerpt
+        cause = cause if shows_its_cause(check, found) else None
         code, source = finder.trace.code, finder.rerunner.source
         locator = Locator(finder.trace, source, loaded.binding.form)
         plain = locator.plain_fault()
@@ -126,12 +128,12 @@ def search(loaded: Loaded, check: Property, found: Found) -> list[Finding]:
         if plain and not finder.trace.idle:  # no edit brings a parameter into use
             return from_the_text
         if check.feature == RotaryPositions.name and (seen := mistake_in_rotation(finder.trace)):
-            finder.cause = excerpt_of(seen.step.node, code, source)
-            from_the_text = [Finding([found.stage], [seen.sentence], excerpt=finder.cause)]
+            cause = excerpt_of(seen.step.node, code, source)
+            from_the_text = [Finding([found.stage], [seen.sentence], excerpt=cause)]
         if triangle := locator.misplaced_triangle():
-            finder.cause, from_the_text = triangle.excerpt, [triangle]
+            cause, from_the_text = triangle.excerpt, [triangle]
         with making_at_most(MOST_NUMBERS):
-            edits = finder.best_few()
+            edits = finder.best_few(cause)
     findings = []
     for edit in edits:
         sentences = [edit.sentence or finding_of(found).sentences[0]]
@@ -152,10 +154,11 @@ class _Finder:
         # is: a plain one, or else one on a single token, where no position or score counts.
         self._kept = form.fit(ORDINARY if check.features else ORDINARY.but(X=ORDINARY.X[:1]))
         self._in_a_batch = form.fit(random_problem(7, 6, 2).adding(batch.FIRST))
-        self.cause = found.excerpt if shows_its_cause(check, found) else None
+        declared = loaded.script.declared(loaded.name)
+        self._has_sinks = any("sink" in name.lower() for name in declared)
         self._shows_all = len(form.checks) > 1  # a broken core has had no other check
         self._is_in_a_layer = found.stage == "projection"
-        self._lacks_weights = bool(found.stage == "softmax" and self.cause)
+        self._lacks_weights = found.stage == "softmax" and shows_its_cause(check, found)
         plain, self._kept_run = self.rerunner.record(text, self._kept)
         passing = [plain] if check.features else []
         table = Fingerprints(problem, knows_only_tokens=True)
@@ -167,10 +170,10 @@ class _Finder:
         self._lines_run |= {*map(self.trace.code.line_of, nodes), self.trace.run.crash_line or 0}
         self._preview, self._runs_left = Preview(loaded, self.trace, passing), float(MOST_RUNS)
 
-    def best_few(self) -> list[Edit]:
-        """The first edit that mends the check, and those that come soon after."""
+    def best_few(self, cause: Excerpt | None) -> list[Edit]:
+        """The first edit that mends the check, and those soon after. They lie at a known cause."""
         found: list[Edit] = []
-        waiting = self._ranked()
+        waiting = self._ranked(cause)
         if kept := keeping_a_discarded_mask(self.trace, waiting):
             return [kept]
         while waiting and self._runs_left > 0 and len(found) < MOST_PROPOSED:
@@ -182,9 +185,9 @@ class _Finder:
                 self._runs_left = min(self._runs_left, LOOK_ON * (4 if edit.adds else 2))
         return sorted(found, key=lambda edit: edit.adds)  # which may only make up for a slip
 
-    def _ranked(self) -> list[Edit]:
+    def _ranked(self, cause: Excerpt | None) -> list[Edit]:
         edits = Candidates(self.trace).ranked()
-        if (cause := self.cause) and not self.trace.idle:
+        if cause and not self.trace.idle:
             place = self.rerunner.source.place
             edits = [edit for edit in edits if cause.place in map(place, self._lines_of(edit.node))]
         return sorted(edits, key=self._cost)
@@ -250,7 +253,7 @@ class _Finder:
 
     def _scrambles(self, text: str) -> bool:
         """Copies of one token have one value, so any weights give what that token gets alone."""
-        if "sink" in text.lower():  # whose share depends on the number of keys
+        if self._has_sinks:  # whose share depends on the number of keys
             return False
         self._runs_left -= 2
         problem, token = self.trace.problem, self.trace.problem.X[:1]

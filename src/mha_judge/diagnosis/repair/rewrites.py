@@ -158,14 +158,19 @@ def _constant(editor: Editor, node: ast.Constant) -> Rewrites:
     if isinstance(value, bool):
         yield 1, str(not value)
         yield from ((1.5, grouped(f"{name} is None")) for name in editor.named("NoneType"))
-    elif isinstance(value, str) and re.fullmatch(r"[a-zA-Z,. ]+->[a-zA-Z. ]*", value):
-        yield from ((1, text.replace(value, letters)) for letters in _einsums(value))
-    if isinstance(value, str) and re.fullmatch(r"[\w .()]+ -> [\w .()]+", value):
-        yield from ((cost, text.replace(value, pattern)) for cost, pattern in _rearranged(value))
-    elif isinstance(value, str) and value.lstrip("-") == "inf":
-        yield 1, text.replace(value, "inf" if "-" in value else "-inf")
+    elif isinstance(value, str):
+        yield from ((cost, text.replace(value, other)) for cost, other in _string(value))
     elif isinstance(value, (int, float)) and not isinstance(editor.code.parents[node], ast.UnaryOp):
         yield from _number(editor, value)
+
+
+def _string(value: str) -> Rewrites:
+    if re.fullmatch(r"[a-zA-Z,. ]+->[a-zA-Z. ]*", value):
+        yield from ((1, letters) for letters in _einsums(value))
+    if re.fullmatch(r"[\w .()]+ -> [\w .()]+", value):
+        yield from _rearranged(value)
+    if value.lstrip("-") == "inf":
+        yield 1, "inf" if "-" in value else "-inf"
 
 
 def _number(editor: Editor, value: float) -> Rewrites:
@@ -239,8 +244,7 @@ def _binary(editor: Editor, node: ast.BinOp) -> Rewrites:
     is_a_term = sign_of(node) == "+" and re.search(IS_ADDED, variable(right))
     extra = AGAINST_CUSTOM if is_a_term else 0.0
     yield from ((cost + extra, text) for cost, text in _signs(editor, node, left, right, signs))
-    stored = stored_names(editor.code.statement(node))
-    if sign_of(node) == "*" and any("bias" in name for name in stored):
+    if sign_of(node) == "*" and "bias" in " ".join(stored_names(editor.code.statement(node))):
         yield 1.1, editor.replaced(node, (left, f"-{editor.operand(left)}"))
     if sign_of(node) not in "+*&|" or not all(kind.is_array or kind.is_scalar for kind in kinds):
         swapped = (left, editor.operand(right)), (right, editor.operand(left))

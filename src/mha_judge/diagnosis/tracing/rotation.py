@@ -25,9 +25,11 @@ def mistake_in_rotation(trace: Trace) -> Mistaken | None:
 
 def _positions_of_heads(trace: Trace) -> Mistaken | None:
     """Where the heads are counted, if a table then has a row for each head and none for a token."""
-    p, rows = trace.problem, {step: _rows_of_tables(trace, step) for step in trace.made}
-    step = next((step for step in rows if rows[step] == {p.h}), None)
-    if not step or p.h == p.T or p.calls():
+    p = trace.problem
+    if p.h == p.T or p.calls():
+        return None
+    rows = {step: _rows_of_tables(trace, step) for step in trace.made}
+    if not (step := next((step for step in rows if rows[step] == {p.h}), None)):
         return None
     # A helper that turns another array rightly has only been given this one in the wrong order.
     if any(rows[other] == {p.T} and other.node is step.node for other in rows):
