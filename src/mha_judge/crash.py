@@ -155,9 +155,11 @@ class Crash:
         return any(step.opname in STORES_A_PART for step in self._last_steps[-1:])
 
     def misfits(self, call: ast.AST) -> bool:
-        """Whether this call gives a function too few or too many arguments, whatever they are."""
+        """Whether this call has too few or too many arguments, or is of an imported file."""
         if not (isinstance(self.error, TypeError) and isinstance(call, ast.Call)):
             return False
+        if inspect.ismodule(self.global_named(ast.unparse(call.func).split("."))):
+            return True
         signature = self._signature_named(ast.unparse(call.func))
         keywords = [keyword.arg for keyword in call.keywords]
         is_unpacked = None in keywords or any(isinstance(arg, ast.Starred) for arg in call.args)

@@ -57,6 +57,7 @@ class Library(ABC):
 
     axis_keyword, keep_keyword, diagonal_keyword = "axis", "keepdims", "k"
     max_method, permute_method = "max", "transpose"
+    repeat_method, join_function = "repeat", "np.concatenate"
 
     def swap_code(self, axes: int, i: int, j: int) -> str:
         """The code that swaps axes i and j, of so many."""

@@ -104,8 +104,10 @@ class Recording:
             result = self._multiplied(operation, function, args, keywords)
         else:
             result = function(*args, **keywords)
-        is_data = any(value.is_data for value in operation.inputs)
-        is_learned = not is_data and any(value.is_learned for value in operation.inputs)
+        lends_a_type = name.startswith("new_") or name.endswith("_like")
+        sources = [] if lends_a_type else operation.inputs
+        is_data = any(value.is_data for value in sources)
+        is_learned = not is_data and any(value.is_learned for value in sources)
         for tensor in tensors_in([result]):
             value = Value(tuple(tensor.shape), operation, is_data, is_learned)
             value.numbers = _numbers(tensor) if self._keeps_all and not is_learned else None

@@ -27,6 +27,7 @@ class PyTorch(Library):
     words, batched_words = Message("tensors"), Message("batched tensors")
     axis_keyword, keep_keyword, diagonal_keyword = "dim", "keepdim", "diagonal"
     max_method, permute_method = "amax", "permute"
+    repeat_method, join_function = "repeat_interleave", "torch.cat"
     # Scripted code runs as it is written, so that it can be read, filled and traced.
     environment = {"PYTORCH_JIT": "0"}
 

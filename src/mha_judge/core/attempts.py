@@ -21,6 +21,7 @@ from ..calling.wiring import OWN_WEIGHTS
 from ..inference import candidates, search
 from ..inference.prober import Prober, Tried
 from ..inference.signature import Signature, authors_sizes, combinations, guessed
+from ..inference.usage import reads_a_batch_first
 from ..source.names import Role
 from ..variants import groups, rope
 from ..variants.parameters import Parameter, Supplier
@@ -63,6 +64,8 @@ def _attempts(prober: Prober, signature: Signature) -> Iterator[Tried]:
     target = prober.target
     sizes = candidates.own_sizes(target)[0] if target.origin.is_built else None
     layouts = [BATCH_FIRST, SEQUENCE_FIRST, SINGLE]
+    if reads_a_batch_first(target):
+        layouts.remove(SEQUENCE_FIRST)
     if not any(TORCH.is_parameter(slot.value) for slot in _held(prober, signature, sizes)):
         layouts = [BY_HEAD, BY_TOKEN, *layouts]  # with no layers, it may be given the heads apart
     every = islice(combinations(signature), candidates.MOST_COMBINATIONS)

@@ -52,6 +52,10 @@ def broken_structure(core: Core) -> Found | None:
 
 def _tokens_never_meet(core: Core) -> Found:
     """The fault of a core with no weighting, unless it weighs its values without a product."""
+    if summing := _sum_of_weights(core.base):
+        seen = Message("its weights are summed before they meet the values")
+        cause = Message("multiply each weight by its key's value, and then sum over the keys.")
+        return fault(seen, "weighting", cause, core.runs.excerpt(summing))
     outputs = [np.asarray(run.output) for run in core.runs.with_each_token_changed()]
     base = np.asarray(core.base.output)
     if not np.isfinite(base).all() or (sole(dependence(base, outputs)) == -2).any():
@@ -60,6 +64,19 @@ def _tokens_never_meet(core: Core) -> Found:
     return fault(
         seen, "weighting", Message("each query's weights must mix the values of the keys.")
     )
+
+
+def _sum_of_weights(run: Run) -> Operation | None:
+    """The sum that is all that its output gets of a softmax, as from a wrong letter of einsum."""
+    needed = {operation for value in run.returned[:1] for operation in ancestors(value)}
+    weights, uses = set[Value](), []
+    for operation in (operation for operation in run.operations if operation in needed):
+        takes_them = not weights.isdisjoint(operation.inputs)
+        if "softmax" in operation.name or (takes_them and operation.name in MOVES):
+            weights.update(operation.outputs)
+        elif takes_them:
+            uses.append(operation)
+    return uses[0] if {operation.name for operation in uses} == {"sum"} else None
 
 
 # ---- Each head holds every token once

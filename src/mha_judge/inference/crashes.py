@@ -44,7 +44,7 @@ def _is_on_its_own(crash: Crash, target: Target) -> bool:
 
 
 def _makes_a_call_that_cannot_fit(crash: Crash, target: Target) -> bool:
-    """Whether the line gives a function too few or too many arguments, whatever their values."""
+    """Whether the line makes a call that fails, whatever the values of its arguments."""
     place = crash.place
     if not (place and place.file == str(target.source.path)):
         return False

@@ -465,7 +465,8 @@ def _is_plainly_wrong(failure: Failure) -> bool:
     if not (has_our_weights or convention.origin is Origin.FUNCTION):
         return False
     simpler = [transparent(ORDINARY.X, 2), random_problem(1, 6, 2), random_problem(5, 6, 1)]
-    return any(failure.prober.attempt(convention, problem).right for problem in simpler)
+    prober = failure.prober
+    return any(prober.built_in(prober.attempt(convention, p), p) is not None for p in simpler)
 
 
 ON_BUILDING: list[Callable[[Failure], Doubt | None]] = [

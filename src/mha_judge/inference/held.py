@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+import ast
+from contextlib import suppress
+from types import FrameType
+
 import numpy as np
 
+from ..arrays import NUMPY
 from ..attention import forward
 from ..attention.problem import Array, Problem
 from ..attention.recipes import ORDINARY
 from ..calling.convention import Convention
+from ..origins import Line
+from ..recording.code import variable
 from ..recording.recorder import Recorder
 from .prober import Prober
 
@@ -21,6 +28,8 @@ class Held:
         recorder = Recorder()
         tried = prober.attempt(convention, problem, recorder.see_frame)
         recorder.see_within([tried.result])
+        if tried.crash and (place := tried.crash.place) and convention.library is NUMPY:
+            recorder.see_within(_products_at(place, prober, convention, problem))
         self.convention, self.problem = convention, tried.problem
         self.arrays, self.weights = recorder.arrays, recorder.weights
         flat = [array.ravel() for array in self.arrays.values()]
@@ -51,6 +60,25 @@ class Held:
         nearest = self._numbers[above.clip(max=len(self._numbers) - 1)]
         count = np.isclose(nearest, wanted, rtol=2 * NEAR, atol=0).sum()
         return bool(count >= max(FEWEST, LEAST_SHARE * wanted.size))
+
+
+def _products_at(
+    place: Line, prober: Prober, convention: Convention, problem: Problem
+) -> list[object]:
+    """Each `x @ W` of a line. If the line crashes, no variable ever holds them."""
+    on_it = (n for n in prober.target.nodes if getattr(n, "lineno", 0) == place.number)
+    products = (n for n in on_it if isinstance(n, ast.BinOp) and isinstance(n.op, ast.MatMult))
+    texts = [ast.unparse(n) for n in products if variable(n.left) and variable(n.right)]
+    found: list[object] = []
+
+    def evaluate(frame: FrameType, _: object) -> None:
+        if Line.of(frame) == place:
+            with suppress(Exception):
+                found.extend(eval(text, frame.f_globals, frame.f_locals) for text in texts)
+
+    if texts:
+        prober.attempt(convention, problem, evaluate)
+    return found
 
 
 def fractions(array: Array) -> Array:

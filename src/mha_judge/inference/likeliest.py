@@ -6,11 +6,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ..attention.recipes import ORDINARY
-from ..calling.layouts import BATCH_FIRST, BY_HEAD, SINGLE
+from ..calling.layouts import BATCH_FIRST, BY_HEAD, SEQUENCE_FIRST, SINGLE
 from ..source.names import Role
 from ..variants import batch
 from .held import Held
 from .prober import Prober, Tried
+from .usage import has_four_axes, reads_a_batch_first
 
 USUAL_LAYOUTS = (BY_HEAD, BATCH_FIRST, SINGLE)
 MOST_RIVALS = 24  # each is run again and watched, which is slow
@@ -38,6 +39,8 @@ def likeliest(prober: Prober, failed: list[Tried]) -> Tried:
     """The attempt that got furthest. A rare layout counts only if it led to the right scores."""
     failed = [tried for tried in failed if tried.convention.wiring.has_several_layers] or failed
     failed = [tried for tried in failed if not _took_tokens_for_a_batch(tried)] or failed
+    if reads_a_batch_first(prober.target):
+        failed = [tried for tried in failed if tried.convention.layout != SEQUENCE_FIRST] or failed
     usual = [tried for tried in failed if _has_usual_layout(tried)]
     best = _unless_lucky(prober, max(usual or failed, key=Progress.of))
     if best.ran_away:
@@ -76,7 +79,7 @@ def _unless_lucky(prober: Prober, best: Tried) -> Tried:
         return best
     alone = prober.attempt(replace(best.convention, layout=SINGLE))
     if best.crash and Progress.of(alone) == Progress.of(best):
-        return alone  # nothing before the crash has asked for a batch
+        return best if has_four_axes(prober.target) else alone  # no line has run that would tell
     batched = prober.attempt(best.convention, ORDINARY.adding(batch.FIRST))
     was_lucky = batched.crash and Progress.of(batched) < Progress.of(best)
     return alone if was_lucky and Progress.of(alone) >= Progress.of(batched) else best

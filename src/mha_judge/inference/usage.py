@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import EnumMeta
@@ -17,6 +18,7 @@ from ..variants.parameters import Fixed, Parameter, Site, Supplier
 from .target import Target
 
 POSITION_BIAS = ".*alibi.*|.*(?:pos|position|rel|relative|attn|attention)bias"
+FIRST_SIZE = r"\(?(\w+)[\w, ]*\)? = \(?(\w+)\.(?:shape(?:\[0\]|\[:2\]|$)|size\(0?\))"
 
 
 class EmptyList(Supplier):
@@ -63,6 +65,21 @@ def _unchanged(array: Any) -> Any:
 def is_read_as_settings(parameter: Parameter, target: Target) -> bool:
     """Whether the number of heads is read from it, as in `model_args.n_heads`."""
     return any(names.role(field) is Role.HEADS for field in _attributes(parameter, target))
+
+
+def reads_a_batch_first(target: Target) -> bool:
+    """Whether it has a line such as `B, T, C = x.shape`."""
+    given = {p.name for p in target.parameters if p.site is Site.CALL}
+    lines = (ast.unparse(node) for node in target.nodes if isinstance(node, ast.Assign))
+    reads = (read.groups() for line in lines if (read := re.match(FIRST_SIZE, line)))
+    sizes = [size for size, M in reads if M in given and not target.stores(M, lambda _: True)]
+    return {*map(names.role, sizes)} == {Role.BATCH_SIZE}
+
+
+def has_four_axes(target: Target) -> bool:
+    """Whether it has a call such as `transpose(0, 2, 1, 3)`, which one sequence would not need."""
+    calls = (node for node in target.nodes if isinstance(node, ast.Call))
+    return any(sorted(map(ast.unparse, call.args)) == list("0123") for call in calls)
 
 
 def _attributes(parameter: Parameter, target: Target) -> Iterator[str]:

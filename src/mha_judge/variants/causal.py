@@ -84,9 +84,9 @@ class CausalAttention(Variant):
         flags = callee.suppliers(Flag)
         if ALWAYS in callee.task.always:
             return self.coverage_always([parameter.name for parameter in flags])
-        if not flags or callee.probe.has(Causal):
-            return None
         is_plain = any(flag.is_plain for flag in flags.values())
+        if not flags or (callee.probe.has(Causal) and not is_plain):
+            return None
         if not (is_plain or callee.attempt(callee.probe.adding(FLAGGED)).right):
             callee.adopt({parameter: Fixed(flag.is_negated) for parameter, flag in flags.items()})
             return None

@@ -361,15 +361,15 @@ def _with_tables(callee: Callee, parameters: list[Parameter], required: bool) ->
         if not table.is_object and (rope := _pairing(callee, attempt, table.rope)):
             callee.adopt(suppliers)
             return rope
+    if running and not any(parameter.is_named(SETTLED_TABLE) for parameter in parameters):
+        running = [(given, t) for given, t in running if t.is_object or _reads(callee, given)]
+        if required and not running:
+            reason = Message("the judge cannot tell what to pass as {names}")
+            raise callee.declined(reason.filled(names=Joined(p.name for p in parameters)))
     if not running:
         for parameter in parameters:
             callee.cannot_test(parameter.name, Message("it took no table that the judge knows"))
         return None
-    if required and not any(parameter.is_named(SETTLED_TABLE) for parameter in parameters):
-        running = [(given, t) for given, t in running if t.is_object or _reads(callee, given)]
-        if not running:
-            reason = Message("the judge cannot tell what to pass as {names}")
-            raise callee.declined(reason.filled(names=Joined(p.name for p in parameters)))
     return _likeliest(callee, running)
 
 

@@ -34,7 +34,7 @@ def near_miss(
     given = (trial.problem for trial in trials if trial.problem.X.size < MOST_NUMBERS)
     problems = [ORDINARY, SHARP, *(problem for problem in given if problem.is_self_attention)]
     for variant in VARIANTS:
-        if not variant.built_in or variant.built_in in experiments.form.always:
+        if not variant.built_in or variant.name in experiments.form.coverage:
             continue
         also = _what_is_left(experiments, problems, variant.built_in, is_program)
         if also is not None:

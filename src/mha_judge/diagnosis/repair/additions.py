@@ -124,8 +124,6 @@ def _terms(editor: Editor, node: ast.AST) -> Rewrites:
             yield from _terms_of_a_number(editor, name)
         else:
             yield from _terms_of_an_array(editor, kind, name)
-    if variable(node):
-        yield from ((2.2 + i / 8, term) for i, term in enumerate(row_terms(variable(node), kind)))
 
 
 def _terms_of_a_number(editor: Editor, name: str) -> Rewrites:

@@ -152,7 +152,9 @@ class _Finder:
         problem = form.fit(ORDINARY.adding(*check.features))
         # The checks do not see the layers around the core, so a call that is right must stay as it
         # is: a plain one, or else one on a single token, where no position or score counts.
-        self._kept = form.fit(ORDINARY if check.features else ORDINARY.but(X=ORDINARY.X[:1]))
+        # What crashes may spoil a plain call too, unseen, as the batch's size for the length does.
+        is_plain_right = check.features and not (found.crashes and batch.FIRST in check.features)
+        self._kept = form.fit(ORDINARY if is_plain_right else ORDINARY.but(X=ORDINARY.X[:1]))
         self._in_a_batch = form.fit(random_problem(7, 6, 2).adding(batch.FIRST))
         declared = loaded.script.declared(loaded.name)
         self._has_sinks = any("sink" in name.lower() for name in declared)
@@ -163,6 +165,8 @@ class _Finder:
         passing = [plain] if check.features else []
         table = Fingerprints(problem, knows_only_tokens=True)
         self.trace = Trace(*self.rerunner.record(text, problem), table, passing)
+        gives_nan = self.trace.run.outcome.broke_down and not self.trace.usual
+        self._spoils_every_call = gives_nan or found.stage == "split"
         self._always_crashes = found.crashes and check.name == "core"
         nodes = (*self.trace.recorder.samples, *(step.node for step in self.trace.recorder.unended))
         simple = (node for node in nodes if not hasattr(self.trace.code.statement(node), "body"))
@@ -268,11 +272,9 @@ class _Finder:
             code = self.trace.code
             picks = variable(edit.node) or isinstance(code.parents[edit.node], ast.Subscript)
             return bool(picks or code.is_in_constructor(edit.node))
-        if self.check.name == "shared_heads":  # V may be the one out of order, even on one token
-            return True
         if self._lacks_weights and variable(edit.node):  # then not even one token is right
             return True
-        if self.trace.run.outcome.broke_down and not self.trace.usual:  # no call need be right
+        if self._spoils_every_call:
             return not edit.removes
         self._runs_left -= 1
         after = self.rerunner.run(text, self._kept).outcome

@@ -144,12 +144,25 @@ def _repeated_in_turn(editor: Editor, call: Call) -> Rewrites:
             yield cost, f"{editor.operand(call.receiver)}.repeat({counts})"
 
 
+def _other_pairing(editor: Editor, call: Call) -> Rewrites:
+    """Angles a, a, b, b for a, b, a, b, where a rotation pairs neighbours; and the reverse."""
+    library, given = editor.library, call.operands
+    halves = [*map(editor.operand, getattr(given[0], "elts", []))] if given else []
+    if call.name in JOINS and len(halves) == 2 and halves[0] == halves[1]:
+        yield 0.5, f"{halves[0]}.{library.repeat_method}(2, {library.axis_keyword}=-1)"
+    if call.name == library.repeat_method and [*map(editor.text, given[1:2])] == ["2"]:
+        own = editor.text(given[0])
+        yield 0.5, f"{library.join_function}(({own}, {own}), {library.axis_keyword}=-1)"
+
+
 def _other_diagonal(editor: Editor, call: Call) -> Rewrites:
     if call.name not in ("tri", "triu", "tril"):
         return
     keyword = editor.library.diagonal_keyword
     yield from ((1, call.also_given(f"{keyword}={n}")) for n in (1, -1, *editor.ints))
-    for total, new in permutations(editor.offsets, 2):
+    read = (n for n in ast.walk(call.node) if isinstance(n, (ast.Subscript, ast.Call)))
+    sizes = [editor.text(n) for n in read if editor.offsets and editor.kind(n).type == "int"]
+    for total, new in permutations([*editor.offsets, *sizes], 2):
         yield 1.3, call.also_given(f"{keyword}={total} - {new}")
     if values := call.values:
         shifted = (f"{n} + {editor.text(values[-1])}" for n in editor.offsets)
@@ -212,6 +225,7 @@ REWRITES: list[Callable[[Editor, Call], Rewrites]] = [
     _exponents_of_a_rotation,
     _repeated_in_place,
     _repeated_in_turn,
+    _other_pairing,
     _other_diagonal,
     _mirrored_triangle,
     _columns_of_a_head,

@@ -6,11 +6,13 @@ import ast
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import combinations, islice, permutations, product
 
 from ...attention.problem import NAMES
 from ...messages import Message
 from ...recording.code import is_an_update, is_target, own_nodes, stored_names, variable
+from ...recording.recorder import Step
 from ...variants.cache import Stepped
 from ..tracing.fingerprints import BARE_PRODUCTS, D_S, PRODUCTS, UNSCALED
 from ..tracing.trace import Trace
@@ -42,6 +44,12 @@ class Candidates:
         self.off_limits, self.ranking = off_limits(trace.recorder), Ranking(trace)
         self.suspects = Suspects(trace)
         self._names = {variable(node) or getattr(node, "arg", "") for node in self.code.nodes}
+
+    @cached_property
+    def _first_square(self) -> Step | None:
+        """The first to make a number for each pair of tokens."""
+        square = (self.trace.problem.T,) * 2
+        return next((step for step in self.trace.made if step.kind.shape[-2:] == square), None)
 
     def ranked(self) -> list[Edit]:
         edits, functions_done = list(special_edits(self.trace)), set[ast.AST]()
@@ -77,8 +85,9 @@ class Candidates:
             is_sure = edit.cost < 0 and not edit.adds  # by the text alone
             edit = edit if is_sure else edit.costing(extra)
             of_pattern = self.ranking.of_pattern(statement, edit)
-            # What makes a line like its siblings only restores it.
-            yield edit.costing(of_pattern)._replace(adds=edit.adds and of_pattern >= 0)
+            # To make a line like its siblings restores it, and to make it unlike them adds a step.
+            adds = of_pattern > 0 if of_pattern else edit.adds
+            yield edit.costing(of_pattern)._replace(adds=adds)
             yield from (repeated.costing(FOR_TWINS) for repeated in self._repeated(edit, twins))
 
     def _edits(self, statement: ast.stmt, editor: Editor) -> Iterator[Edit]:
@@ -105,7 +114,7 @@ class Candidates:
         extra = self.ranking.of_place(node, statement) + self.ranking.of_addition(
             node, statement, editor
         )
-        added = [*additions(editor, node), *self._scalings(node, editor)]
+        added = [*additions(editor, node), *self._scalings(node, editor), *self._row_steps(node)]
         yield from (edit._replace(adds=True) for edit in self._made(node, added, extra))
         yield from self._maximum_subtracted_within(node, statement, editor)
 
@@ -166,13 +175,20 @@ class Candidates:
                 nodes.sort(key=self.code.span)
                 yield Edit(0.8, nodes[0], tuple(Change(*self.code.span(n), "-1") for n in nodes))
 
+    def _row_steps(self, node: ast.AST) -> Rewrites:
+        name = variable(node)
+        if name and self.trace.has_data(self.samples[node]):
+            for i, term in enumerate(row_terms(name, self.kinds[node])):
+                yield 2.2 + i / 8, grouped(f"{name} {term}")
+
     def _scalings(self, node: ast.AST, editor: Editor) -> Rewrites:
         """A missing scale belongs where Q Kᵀ is made or copied, and again on the way back."""
         step, kind = self.samples[node], self.kinds[node]
         is_made = kind.type == "float" or (kind.type != "list" and step in self.trace.made)
         is_copied = variable(node) and isinstance(self.code.parents[node], ast.Assign)
         contents = self.trace.contents(step) if is_made or is_copied else None
-        if contents and contents.quantities[0] in (PRODUCTS, BARE_PRODUCTS, D_S, *UNSCALED):
+        is_known = contents and contents.quantities[0] in (PRODUCTS, BARE_PRODUCTS, D_S, *UNSCALED)
+        if is_known or (self.trace.table.knows_only_tokens and step is self._first_square):
             for i, width in enumerate(editor.widths()):
                 yield 1.2 + i / 100, grouped(f"{editor.operand(node)} / {editor.root(width)}")
             for factor, sign in product(editor.named("float"), "*/"):

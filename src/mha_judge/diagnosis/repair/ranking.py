@@ -93,7 +93,7 @@ class Ranking:
 
     def _of_new_names(self, edit: Edit, brought_in: dict[str, Kind]) -> float:
         statement = self.code.statement(edit.node)
-        lost = _overwritten_unread(self.code, statement)
+        lost = _unread(self.code, statement)
         newly_used = [kind for n, kind in brought_in.items() if not self.reads[n] or n in lost]
         extra = USES_THE_UNUSED if newly_used else 0.0
         if not edit.adds and any(kind.is_numbers or kind.type == "Linear" for kind in newly_used):
@@ -131,16 +131,22 @@ def _counts_above_zero(recorder: Recorder) -> set[str]:
 
 
 @lru_cache(256)
-def _overwritten_unread(code: Code, statement: ast.stmt) -> set[str]:
-    """The names that it gives a new value, though nothing has read their last one."""
-    body = getattr(code.parents[statement], "body", [])
-    if not (isinstance(statement, ast.Assign) and statement in body):
+def _unread(code: Code, statement: ast.stmt) -> set[str]:
+    """The names whose values here are never read: it overwrites them, or their function ends."""
+    block = code.parents[statement]
+    body = getattr(block, "body", [])
+    if statement not in body:
         return set()
-    unread: set[str] = set()
-    for line in body[: body.index(statement) + 1]:
-        unread -= {variable(node) for node in ast.walk(line) if not is_target(node)}
-        unread |= stored_names(line) if line is not statement else set()
-    return unread & stored_names(statement)
+
+    def read_by(lines: list[ast.stmt]) -> set[str]:
+        return {variable(n) for line in lines for n in ast.walk(line) if not is_target(n)}
+
+    place, unread = body.index(statement), set[str]()
+    for line in body[:place]:
+        unread = (unread - read_by([line])) | stored_names(line)
+    overwritten = unread & stored_names(statement) if isinstance(statement, ast.Assign) else set()
+    local = {name for name in unread if "." not in name and isinstance(block, ast.FunctionDef)}
+    return (overwritten - read_by([statement])) | (local - read_by(body[place:]))
 
 
 def edited(code: Code, node: ast.AST, edit: Edit) -> str:

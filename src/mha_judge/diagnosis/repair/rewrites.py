@@ -71,8 +71,10 @@ def _variable(editor: Editor, node: ast.AST) -> Rewrites:
     for other, its_kind in editor.scope.items():
         if (cost := _cost_of_renaming(kind, its_kind, _unlike(name, other))) is not None:
             yield cost - FOR_A_HEADS_WIDTH * _is_for_a_head(name, other), other
-    if kind and _is_a_passed_object(editor, node, kind):
+    if kind and kind.is_object and not _is_called(editor, node):  # a rate or a size may be meant
         yield from ((1.8, other) for other in editor.scope if ("." in other) == ("." in name))
+    if kind and kind.is_scalar and _is_called(editor, node):
+        yield from ((1, other) for other, its_kind in editor.scope.items() if its_kind.is_object)
     if isinstance(getattr(editor.code.parents[node], "ops", [None])[0], (ast.Is, ast.IsNot)):
         yield from ((1, other) for other in editor.named("NoneType"))
     yield from _named_like_its_keyword(editor, node)
@@ -102,10 +104,8 @@ def _size(editor: Editor, node: ast.AST) -> Rewrites:
     yield from ((cost, f"{array}.shape[-1]") for array in editor.named("array", "tensor"))
 
 
-def _is_a_passed_object(editor: Editor, node: ast.AST, kind: Kind) -> bool:
-    """Such as a layer, where a rate or a size was meant."""
-    is_called = getattr(editor.code.parents[node], "func", None) is node
-    return kind.is_object and not is_called
+def _is_called(editor: Editor, node: ast.AST) -> bool:
+    return getattr(editor.code.parents[node], "func", None) is node
 
 
 def _cost_of_renaming(old: Kind | None, new: Kind, unlike: float) -> float | None:
@@ -250,8 +250,25 @@ def _binary(editor: Editor, node: ast.BinOp) -> Rewrites:
         swapped = (left, editor.operand(right)), (right, editor.operand(left))
         yield 1.2, editor.replaced(node, *swapped)
     yield from ((1.8, editor.operand(side)) for side in (left, right))
+    yield from _term_without_its_factor(editor, node)
     yield from _misunderstood_operator(editor, node)
     yield from _regrouped(editor, node)
+
+
+def _term_without_its_factor(editor: Editor, node: ast.BinOp) -> Rewrites:
+    """`a * cos + b * sin` for `a + b * sin`, with a factor from any product of the function."""
+    bare = [side for side in (node.left, node.right) if not _is_a_product(editor, side)]
+    if sign_of(node) not in "+-" or len(bare) != 1 or not editor.kind(bare[0]).is_array:
+        return
+    nodes = ast.walk(editor.code.function(node) or node)
+    factors = (vars(other)["right"] for other in nodes if _is_a_product(editor, other))
+    for factor in dict.fromkeys(map(editor.operand, factors)):
+        yield 1.3, editor.replaced(node, (bare[0], f"{editor.operand(bare[0])} * {factor}"))
+
+
+def _is_a_product(editor: Editor, node: ast.AST) -> bool:
+    """Whether it multiplies by an array, number by number."""
+    return isinstance(node, ast.BinOp) and sign_of(node) == "*" and editor.kind(node.right).is_array
 
 
 def _misunderstood_operator(editor: Editor, node: ast.BinOp) -> Rewrites:
@@ -292,7 +309,10 @@ def _comparison(editor: Editor, node: ast.Compare) -> Rewrites:
     yield from _signs(editor, node, node.left, node.comparators[0], COMPARISONS)
     if editor.kind(node.left).is_array:  # a window has two ends
         own, distance = editor.operand(node), editor.operand(node.left)
-        for other_end in f"& ({distance} >= 0)", f"| ({distance} < 0)":
+        near = f"& ({distance} >= 0)", f"| ({distance} < 0)"
+        sizes = [size for size in editor.ints if "window" in size]
+        far = (f"{end} {n})" for n in sizes for end in (f"& ({distance} <", f"| ({distance} >="))
+        for other_end in (*near, *far):
             yield 1.4, grouped(f"{own} {other_end}")
 
 

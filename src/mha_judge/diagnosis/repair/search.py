@@ -128,6 +128,8 @@ class Search:
         if not (found.score.passed or self._is_a_guess(found)):
             found = self._one_that_passes(edits[:MOST_EDITS]) or found
         if self._is_a_guess(found):
+            if found.edit.adds and found.score.gain == ALL_OF_IT:
+                found = self._plainer(found, [e for e in edits if e not in self._tried]) or found
             return Repair(found.edit.tidied(self.code), False, changes_form=True, is_a_guess=True)
         while plainer := self._plainer(found, [edit for edit in edits if edit not in self._tried]):
             found = plainer

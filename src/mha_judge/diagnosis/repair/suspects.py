@@ -144,7 +144,9 @@ class Suspects:
 
     def _is_a_size(self, statement: ast.stmt) -> bool:
         step = self.trace.recorder.samples.get(statement)
-        return bool(step and isinstance(step.value, (int, float, slice, range)))
+        value = step.value if step else None
+        values = value if isinstance(value, tuple) and value else [value]
+        return all(isinstance(each, (int, float, slice, range)) for each in values)
 
     def _holds_no_data(self, statement: ast.stmt) -> bool:
         """Whether it gives a size, a mask, positions or a table."""

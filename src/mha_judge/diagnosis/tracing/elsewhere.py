@@ -29,7 +29,10 @@ def may_lie_elsewhere(suspect: Suspect) -> bool:
 
 def _crashed_in_a_shared_helper(suspect: Suspect) -> bool:
     """Any one of its callers may have given it the wrong thing."""
-    return not suspect.step.has_ended and suspect.trace.call_site(suspect.step) is not suspect.step
+    trace, step = suspect.trace, suspect.step
+    first = trace.recorder.samples[step.node]
+    callers = [[call.node for call in trace.calls(each)] for each in (first, step)]
+    return not step.has_ended and (callers[0] != callers[1] or trace.call_site(step) is not step)
 
 
 def _crashed_on_what_it_was_given(suspect: Suspect) -> bool:

@@ -87,8 +87,19 @@ class Locator:
         if crash.missing_attribute and operands and inspect.isbuiltin(operands[0].value):
             sentence = Message("this method is never called: its brackets are missing.")
             return self.at([], self.trace.origin(operands[0]).node, sentence)
-        is_its_own = crash.missing_attribute or crash.missing_name or crash.misfits(failure.node)
-        return self.at([], failure.node if is_its_own else None)
+        is_on_a_number = any(part.kind.is_scalar for part in operands)  # it may be the wrong one
+        is_misspelt = crash.missing_name or (crash.missing_attribute and not is_on_a_number)
+        is_its_own = is_misspelt or crash.misfits(failure.node)
+        return self.at([], failure.node if is_its_own or self._has_only_ours(failure) else None)
+
+    def _has_only_ours(self, step: Step) -> bool:
+        """Whether all that it works on is numbers that the judge gave to the constructor."""
+        trace = self.trace
+        named = (part for part in trace.recorder.parts(step) if variable(part.node))
+        read = [part for part in named if part.kind.is_numbers or part.kind.is_scalar]
+        is_outermost = trace.code.is_in_constructor(step.node) and not trace.calls(step)
+        stored = {variable(node) for node in trace.code.nodes if is_target(node)}
+        return is_outermost and bool(read) and stored.isdisjoint(variable(p.node) for p in read)
 
     def at(
         self,
@@ -135,7 +146,8 @@ class Locator:
         trace = self.trace
         if trace.usual or trace.is_masked or WEIGHTS in trace.reached:
             return None
-        for variant in VARIANTS:
+        unasked = (variant for variant in VARIANTS if variant.name not in self.form.coverage)
+        for variant in unasked:
             if variant.built_in and (step := self._applies(trace.problem.adding(variant.built_in))):
                 node = trace.call_site(step).node
                 return self.at(["scores"], node, variant.unasked_advice, basis=Basis.PLAIN_FACT)
