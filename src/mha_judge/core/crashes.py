@@ -149,11 +149,11 @@ def _other_calls(failure: Failure) -> Iterator[tuple[Convention, Problem]]:
             roomy = replace(ROOMY, own=(HEADS * d_k, HEADS))
             sizes.append(convention.with_form(always=(roomy, *others)))
             yield sizes[-1], ORDINARY
-    # As many tokens as it has heads would hide a slip, so only what no size changes counts.
+    # As many tokens as heads or columns would hide a slip, so only what no size changes counts.
     fixed = set.intersection(*(_counts(failure.prober.built(sized)) for sized in sizes[:2]))
     fixed -= {*NUMBERS.values()}  # the judge's own
     for T in sorted({USUAL_LENGTH, *fixed, *(count**2 for count in fixed)}):
-        if ORDINARY.T < T <= LONGEST:
+        if ORDINARY.T < T <= LONGEST and failure.tried.problem.d_model != T:
             yield convention, random_problem(T, 6, 2)
 
 

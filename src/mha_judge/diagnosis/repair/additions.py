@@ -11,6 +11,7 @@ from .edit import grouped
 from .editor import Editor, Rewrites, library_for
 
 PARTS_FIRST = (2, 0, 3, 1, 4), (3, 0, 2, 1, 4)
+HAS_A_SOFTMAX = "softmax(", "Softmax(", "exp(", "scaled_dot_product_attention("
 MODULE_FOR_EXP = {"float": "math", "array": "np", "tensor": "torch"}
 
 
@@ -76,7 +77,7 @@ def _to_an_array(editor: Editor, node: ast.AST) -> Rewrites:
         yield 0, f"{own} is not None"
     if editor.kind(node).type == "tensor":
         yield from ((2.2, own + ending) for ending in (".contiguous()", ".unsqueeze(1)"))
-        has_one = any(word in editor.code.text for word in ("softmax(", "Softmax(", "exp("))
+        has_one = any(word in editor.code.text for word in HAS_A_SOFTMAX)
         yield 3 if has_one else 1.2, f"{own}.softmax(dim=-1)"
 
 

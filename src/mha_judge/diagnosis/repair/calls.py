@@ -52,6 +52,7 @@ def _other_arguments(editor: Editor, call: Call) -> Rewrites:
     given = call.node.args
     for pair in combinations(given[:MOST_SWAPPED], 2):
         are_unlike = len({editor.kinds[arg].is_numbers for arg in pair if arg in editor.kinds}) > 1
+        are_unlike &= call.node in editor.kinds  # in a call that crashed, that may be the cause
         has_condition = call.name == "where" and given[0] in pair
         cost = 3 if are_unlike or has_condition else 1.2
         yield cost + _by_parameters(editor, call, *pair), editor.swapped(call.node, *pair)

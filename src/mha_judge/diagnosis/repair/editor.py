@@ -19,10 +19,11 @@ from itertools import permutations
 
 from ...arrays import NUMPY, TORCH
 from ...arrays.library import Library
-from ...recording.code import Code
+from ...recording.code import Code, is_target, variable
 from ...recording.kinds import UNKNOWN, Kind
 from ...source import names
 from ...source.entry import METHOD
+from ...source.names import Role
 from .edit import grouped
 
 Rewrites = Iterator[tuple[float, str]]
@@ -41,10 +42,17 @@ class Editor:
         self.texts = {name for name, kind in scope.items() if kind.type == "text"}
         self.scope = {name: kind for name, kind in scope.items() if name not in self.texts}
         self.ints = self.named("int")
-        self.offsets = self.ints if has_cache else []  # any may count the tokens in the cache
+        self.offsets = list(filter(self._may_count_tokens, self.ints)) if has_cache else []
         self.numbers = [name for name, kind in scope.items() if kind.is_numbers]
         self.library: Library = TORCH if self.named(TORCH.kind) else NUMPY
         self.helpers = self._helpers()
+
+    def _may_count_tokens(self, name: str) -> bool:
+        """Whether it may grow with a cache: it is no other size, nor set once and for all."""
+        stores = (node for node in self.code.nodes if is_target(node) and variable(node) == name)
+        if name.startswith("self.") and all(map(self.code.is_in_constructor, stores)):
+            return False
+        return len(name) == 1 or role_of(name) in (None, Role.LENGTH, Role.MAX_LENGTH)
 
     def _helpers(self) -> list[str]:
         """The user's own functions and layers, which a value may have been meant to go through."""

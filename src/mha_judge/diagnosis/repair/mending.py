@@ -190,7 +190,9 @@ class Mending:
 
     def _proof_on_large_cases(self) -> Message | None:
         """What the text has passed. The large cases are slow, so they run only for --fix."""
-        large = [old for old in self.trials if not is_small(old.problem)]
+        # A crash may have hidden a limit on its length.
+        taken = (old for old in self.trials if self.experiments.form.takes(old.problem))
+        large = [old for old in taken if not is_small(old.problem)]
         if large and not self._shows_fix:
             return SMALL_CASES
         for old in sorted(large, key=lambda trial: trial.problem.X.size):
