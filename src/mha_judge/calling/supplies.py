@@ -83,6 +83,8 @@ def _constant_for(parameter: Parameter) -> Fixed | None:
         return Fixed(np.random.default_rng(0))
     if parameter.required and parameter.is_named("layer(?:idx|ids?|index)"):
         return Fixed(0)
+    if parameter.required and parameter.is_named("layertypes"):  # one for each layer
+        return Fixed(("full_attention",))
     for pattern, number in NUMBERS.items():
         if parameter.required and parameter.site is not Site.CALL and parameter.is_named(pattern):
             return Fixed(number)

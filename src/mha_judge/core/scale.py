@@ -85,7 +85,9 @@ def _compared(
         return None
     if is_learned or any(map(_is_learned_factor, folded)):
         return unknown(Message("it is learned"))
-    if None in widths or _is_cosine(core, scores) or _is_chosen(core, scale):
+    ungained = slope * prod(min(_factor(op), 1) for op in folded)
+    has_gains = width and isclose(ungained, width**-0.5, rel_tol=CLOSE) and _has_gains(core, scores)
+    if None in widths or has_gains or _is_cosine(core, scores) or _is_chosen(core, scale):
         return unknown(Message("it is {scale:.4g}, which may be its author's choice", scale=scale))
     seen = Message(
         "its scores are scaled by {scale:.4g}; queries of width {width} need "
@@ -129,6 +131,14 @@ def _is_learned_factor(operation: Operation) -> bool:
     """Whether it multiplies by weights that, unlike a norm's gains, are the same along a vector."""
     learned = (value for value in operation.inputs if value.is_learned)
     return operation.name in ("mul", "div") and any(v.shape[-1:] in ((), (1,)) for v in learned)
+
+
+def _has_gains(core: Core, scores: Scores) -> bool:
+    """Whether Q and K are normed, and then both made larger, as a norm's fixed gains would."""
+    operands = scores.operands(core.base)
+    is_normed = all(any(map(_is_norm, way_back(value, until=is_product))) for value in operands)
+    gains = ([*map(_factor, _after_its_layer(core, value))] for value in operands)
+    return is_normed and all(max(each, default=1) > 1 for each in gains)
 
 
 def _is_cosine(core: Core, scores: Scores) -> bool:

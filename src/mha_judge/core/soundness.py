@@ -170,7 +170,15 @@ def _spoiler_of_weights(core: Core, weighting: Weighting) -> Operation | None:
     if softmaxes and softmaxes.isdisjoint(core.between):
         return core.base.products[weighting.place].operation
     last = next(_work_on(weighting.operands(core.base)[0]), None)
+    if last and last in softmaxes and _is_along_the_last_axis(core, last):
+        return core.base.products[weighting.place].operation
     return last if last and last.name not in ("div", *PRODUCTS) else None
+
+
+def _is_along_the_last_axis(core: Core, softmax: Operation) -> bool:
+    run = core.runs.record(keeps_all=True)
+    P = run.operations[core.base.operations.index(softmax)].outputs[0].numbers
+    return P is not None and P.shape[-1] == core.T and np.allclose(P.sum(axis=-1), 1)
 
 
 def _work_on(value: Value) -> Iterator[Operation]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -23,7 +22,7 @@ from .experiments import are_alike
 from .finding import Basis, Finding, Mend
 from .problems import ToTrace
 from .repair.contrast import Contrast
-from .repair.search import Repair, Search
+from .repair.search import Repair, Search, Spared
 from .tracing.fingerprints import CHANCE, Fingerprints, O
 from .tracing.locate import Locator
 from .tracing.narration import line_numbers
@@ -39,7 +38,7 @@ class Inquiry(NamedTuple):
     others: ToTrace  # a repair must pass their control, and break none of them
     tolerance: Tolerance
     calls: float  # that the search for a repair may make
-    spared_lines: Sequence[int] = ()  # it edits none of these
+    spared: Spared = Spared()
 
 
 class Investigated(NamedTuple):
@@ -103,7 +102,7 @@ def _in_one_file(loaded: Loaded, inquiry: Inquiry) -> Investigated | None:
         return Investigated(found, inquiry.calls)
     with sealed():
         search = Search(rerunner, trace, inquiry.others, inquiry.tolerance, inquiry.calls)
-        if repair := search.best(inquiry.spared_lines):
+        if repair := search.best(inquiry.spared):
             found = replace(_repaired(rerunner, locator, repair), without_mend=found)
     return Investigated(found, search.calls_left)
 

@@ -12,7 +12,7 @@ from typing import Any
 from ..arrays import LISTS, NUMPY, TORCH
 from ..arrays.library import Library
 from ..arrays.slots import weight_slots
-from ..attention.recipes import ORDINARY, head_counts
+from ..attention.recipes import ORDINARY, head_counts, random_problem
 from ..calling.convention import Convention, Origin
 from ..calling.form import Form, Sizes
 from ..calling.layouts import (
@@ -39,6 +39,7 @@ from .signature import MOST_WIDTH, Signature, combinations
 from .target import Target
 
 MOST_COMBINATIONS = 64  # of supplies; three parameters whose names say nothing give this many
+SIX_HEADS = random_problem(5, 12, 6)  # of two heads, half is also one
 Wired = tuple[Convention, list[Wiring]]
 
 
@@ -131,7 +132,7 @@ def _wired(prober: Prober, unwired: Convention, signature: Signature) -> Iterato
         for shape in variant.other_shapes(declared, h):
             always = (*unwired.form.always, shape)
             shaped, its_wirings = _wirings(prober, unwired.with_form(always=always))
-            if not shaped.has_unset_weights:
+            if not (shaped.has_unset_weights or prober.attempt(shaped, SIX_HEADS).misfits):
                 fits = True
                 if shaped.wiring.has_several_layers or declared.is_titled(variant.suggested_by):
                     yield shaped, its_wirings

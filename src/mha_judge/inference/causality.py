@@ -11,7 +11,7 @@ from ..arrays.operations import Operation, Recording
 from ..attention.problem import Array
 from ..calling.call import Ready
 from ..recording.recorder import Recorder
-from ..variants import causal, mask
+from ..variants import cache, causal, mask, window
 from .prober import Tried
 from .subject import Subject
 
@@ -23,7 +23,7 @@ def is_always_causal(subject: Subject) -> bool:
     if subject.probe.has(causal.Causal) or _is_titled_causal(subject):
         return True
     if subject.works or subject.convention.wiring.draws:
-        return _throws_away_a_triangle(subject)
+        return _has_an_idle_mask(subject)
     recorder = Recorder()
     tried = subject.prober.attempt(subject.convention, subject.probe, recorder.see_frame)
     if any(call.is_causal for call in tried.ready_made) or _ignores_the_future(subject, tried):
@@ -72,17 +72,21 @@ def takes_a_mask(subject: Subject) -> bool:
     return bool(mask.mask_parameters(subject) or subject.suppliers(causal.Flag))
 
 
-def _throws_away_a_triangle(subject: Subject) -> bool:
-    """Whether it hides the future with `masked_fill`, and never uses the result."""
+def _has_an_idle_mask(subject: Subject) -> bool:
+    """Whether `masked_fill` hides the future in vain; or, in a decoder, hides nothing at all."""
     if not subject.declared.mentions("^masked_fill$"):
         return False
     tried, operations = _recorded(subject)
     T = tried.problem.T
     used = {value for operation in operations for value in operation.inputs}
     fills = (operation for operation in operations if operation.name == "masked_fill")
+    has_window = subject.declared.mentions(window.SlidingWindow.suggested_by)
+    is_a_decoder = subject.claimed(cache.Cache()) and not (takes_a_mask(subject) or has_window)
     for fill in fills:
-        hidden = fill.inputs[1].numbers
-        if used.isdisjoint(fill.outputs) and hidden is not None and _is_triangle(hidden, T):
+        if (hidden := fill.inputs[1].numbers) is None:
+            continue
+        is_discarded = used.isdisjoint(fill.outputs) and _is_triangle(hidden, T)
+        if is_discarded or (is_a_decoder and not hidden.any()):
             return True
     return False
 

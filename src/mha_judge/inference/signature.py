@@ -15,7 +15,7 @@ from ..calling.loading import is_configuration
 from ..calling.supplies import STATEMENTS_PARTS, Choices, Supplies, Supply, suggested
 from ..source import names
 from ..source.names import FIRST_INPUTS, INPUTS, SIZES, Role, Weight
-from ..variants.parameters import DEFAULT, NONE, Fixed, Parameter, Site, Supplier
+from ..variants.parameters import DEFAULT, NONE, Declared, Fixed, Parameter, Site, Supplier
 from .configuration import settings_of
 from .target import Target
 from .usage import is_read_as_settings, suggested_by_use
@@ -147,7 +147,7 @@ def _narrowed(parameter: Parameter, found: Signature, target: Target) -> Choices
     if choices.first is None:
         if parameter.required and (suppliers := suggested_by_use(parameter, target)):
             return Choices([*suppliers, NONE], is_guessed=True)
-        return _guesses(parameter, others)
+        return _guesses(parameter, others, target.declared)
     has_head_count = any(theirs.first is Role.HEADS for theirs in others)
     has_other_width = any(Role.WIDTH in theirs.supplies for theirs in others)
     if choices.first is Role.WIDTH and has_head_count and not has_other_width:
@@ -161,12 +161,13 @@ def _narrowed(parameter: Parameter, found: Signature, target: Target) -> Choices
     return choices
 
 
-def _guesses(parameter: Parameter, others: list[Choices]) -> Choices:
+def _guesses(parameter: Parameter, others: list[Choices], declared: Declared) -> Choices:
     given = [theirs.first for theirs in others]
     lacks_a_size = Role.HEADS not in given or Role.WIDTH not in given
     if parameter.required and parameter.site is Site.CONSTRUCTOR:
         return Choices(CONSTRUCTOR_GUESSES if lacks_a_size else SMALLEST_FIRST, is_guessed=True)
-    if parameter.required and re.search(r"\b(?:None|Optional)\b", parameter.annotation):
+    is_optional = re.search(r"\b(?:None|Optional)\b", parameter.annotation)
+    if parameter.required and (is_optional or parameter.name in declared.may_be_none):
         return Choices([NONE, *CALL_GUESSES[:-1]], is_guessed=True)
     if parameter.required:
         return Choices(CALL_GUESSES, is_guessed=True)

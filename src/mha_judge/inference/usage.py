@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..attention.problem import Array, Problem
+from ..recording.code import stored_names, variable
 from ..source import names
 from ..source.names import Role
 from ..variants.parameters import Fixed, Parameter, Site, Supplier
@@ -53,7 +54,10 @@ def suggested_by_use(parameter: Parameter, target: Target) -> list[Supplier]:
 
 def _is_called(parameter: Parameter, target: Target) -> bool:
     """Whether its constructor takes a function of one argument, such as an activation."""
-    calls = [n for n in target.nodes if isinstance(n, ast.Call) and _is(n.func, parameter)]
+    stores = (node for node in target.nodes if isinstance(node, (ast.Assign, ast.AnnAssign)))
+    kept = (stored_names(node) for node in stores if node.value and _is(node.value, parameter))
+    known_as = {parameter.name, f"self.{parameter.name}"}.union(*kept)
+    calls = [n for n in target.nodes if isinstance(n, ast.Call) and variable(n.func) in known_as]
     is_kept = all(isinstance(call.func, ast.Attribute) and len(call.args) == 1 for call in calls)
     return parameter.site is Site.CONSTRUCTOR and bool(calls) and is_kept
 

@@ -12,7 +12,7 @@ import numpy as np
 from ..attention.forward import QKV
 from ..attention.mistakes import Mistake, Section
 from ..attention.problem import Array, Feature, Problem, setting
-from ..attention.recipes import head_counts, random_problem
+from ..attention.recipes import head_counts
 from ..messages import Message
 from .parameters import (
     Declared,
@@ -102,7 +102,7 @@ class GroupedQueries(Variant):
     def examine(self, callee: Callee) -> Coverage | None:
         for feature in callee.always:
             if isinstance(feature, Groups):
-                return _built_in(callee, feature)
+                return _built_in(feature)
         names = [parameter.name for parameter in callee.claimed(self)]
         traits, some = callee.traits, SOME
         is_given_heads = traits.is_projected and "h" in callee.layout
@@ -122,11 +122,7 @@ class GroupedQueries(Variant):
         return Coverage([some, ONE] if takes_one else [some], detail, names)
 
 
-def _built_in(callee: Callee, feature: Groups) -> Coverage:
-    if not callee.traits.is_built:  # with two heads, half of them is also one
-        wider = callee.attempt(random_problem(5, 12, 6).adding(*callee.probe.features))
-        if wider.misfits:
-            raise callee.declined(Message("no parameter seems to set its number of key heads"))
+def _built_in(feature: Groups) -> Coverage:
     several = Message("{count} key heads", count=feature.count)
     detail = Message("one key head") if feature.count == 1 else several
     return Coverage([feature], detail, facts=[detail])

@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from inspect import isfunction
 from itertools import product
 from re import search
 from typing import Any, NamedTuple
@@ -323,7 +324,9 @@ def _may_be_needed(callee: Callee) -> list[str]:
 
 def should_turn(callee: Callee) -> bool:
     """Whether a rotation is declared and on."""
-    may_be_off = any(p.is_named(MAY_SWITCH) and not p.required for p in callee.suppliers())
+    stand_ins = [p for p, fixed in callee.suppliers(Fixed).items() if isfunction(fixed.constant)]
+    unset = [*stand_ins, *(p for p in callee.suppliers() if not p.required)]
+    may_be_off = any(parameter.is_named(MAY_SWITCH) for parameter in unset)
     is_switched_on = bool(callee.suppliers(Switch)) or callee.traits.is_rotation
     return is_switched_on or (
         not may_be_off and bool(_stated_bases(callee) or _is_declared_on(callee))
@@ -390,7 +393,8 @@ def _reads(callee: Callee, tables: Suppliers) -> bool:
 
     With every angle 0, a score is a plain product, so the order of a head's columns cannot count.
     """
-    still = {p: replace(t, turns=False) for p, t in tables.items() if isinstance(t, Table)}
+    given = {p: table for p, table in tables.items() if isinstance(table, Table)}
+    still = {p: replace(t, turns=False, required=True) for p, t in given.items()}
     p = callee.fitted(callee.probe.adding(EVEN))
     order = np.roll(np.arange(p.d_model).reshape(p.h, p.d_k), 1, axis=1).ravel()
     rolled = p.but(**{name: getattr(p, name)[..., order] for name in ("W_Q", "b_Q", "W_K", "b_K")})

@@ -63,6 +63,14 @@ class Size(Supplier):
         return OMITTED if self.is_optional else self.size + 2 * max(problem.T, problem.key_count)
 
 
+@dataclass(frozen=True)
+class Reach(Size):
+    """How far back and ahead, as FlashAttention takes it. A decoder looks back only."""
+
+    def value(self, problem: Problem) -> object:
+        return super().value(problem), 0
+
+
 class Switch(Supplier):
     def value(self, problem: Problem) -> bool:
         return problem.has(Window)
@@ -82,7 +90,9 @@ class SlidingWindow(Variant):
         if parameter.is_flag and parameter.is_named(SWITCH_NAME) and has_size:
             return [Switch()]
         sizes = SIZES if parameter.is_named(NAME) else ()
-        return [Size(size, parameter.default is None) for size in sizes]
+        numbers = [Size(size, parameter.default is None) for size in sizes]
+        pairs = [Reach(size, False) for size in sizes[:1] if parameter.required]
+        return [*numbers[:1], *pairs, *numbers[1:]]
 
     def gives_positions(self, callee: Callee) -> bool:
         can_be_tested = callee.works or not callee.traits.has_unset_weights

@@ -49,7 +49,7 @@ from .special import keeping_a_discarded_mask
 MOST_RUNS, PREVIEW_PRICE = 700, 0.05
 CHECK_PRICE, CORE_PRICE = 4, 25  # a broken core must be found anew
 LOOK_ON = 70  # for a rival, or in case the proof fails
-MOST_PROPOSED = 3  # each takes a second or two to prove
+MOST_SEARCHES, MOST_PROPOSED = 2, 3  # each proposal takes a second or two to prove
 MOST_NUMBERS = 2**22  # in a tensor; an edit may multiply a layer's sizes
 UNLIKELY = 1.5  # more cost for an addition or another default, since many hide a fault by chance
 OF_A_CORE = ("core", "heads", "shared_heads", "seen_keys", "position_bias", "rotation")
@@ -60,12 +60,17 @@ def located(runner: Runner, check: Property, found: Found, seconds: float) -> Fi
     """A finding with a line, and with a fix if an edit makes all the checks pass."""
     if not (check.features or check.name in OF_A_CORE):  # no traced call would show the fault
         return None
-    proposed: list[Finding] = runner.examine(seconds, search, check, found) or []
-    for place, finding in enumerate(proposed, 1):
-        if not finding.mend:
-            return finding
-        if proved := _proved(runner, finding, finding.mend):
-            return _with_a_rival(runner, proved, finding.mend.line, proposed[place:])
+    spared: list[int] = []  # an edit of each has mended this check, and failed another
+    for _ in range(MOST_SEARCHES):
+        proposed: list[Finding] = runner.examine(seconds, search, check, found, spared) or []
+        for place, finding in enumerate(proposed, 1):
+            if not finding.mend:
+                return finding
+            if proved := _proved(runner, finding, finding.mend):
+                return _with_a_rival(runner, proved, finding.mend.line, proposed[place:])
+            spared.append(finding.mend.line)
+        if not proposed:
+            break
     return runner.examine(seconds, crash_alone, check) if found.crashes else None
 
 
@@ -116,7 +121,7 @@ def _is_accepted(runner: Runner) -> bool:
     return overall(results) is Verdict.AC
 
 
-def search(loaded: Loaded, check: Property, found: Found) -> list[Finding]:
+def search(loaded: Loaded, check: Property, found: Found, spared: list[int]) -> list[Finding]:
     """The worker's side: a finding for each edit that mends this check, likeliest first."""
     with sealed():
         finder, cause = _Finder(loaded, check, found), found.excerpt
@@ -133,7 +138,7 @@ def search(loaded: Loaded, check: Property, found: Found) -> list[Finding]:
         if triangle := locator.misplaced_triangle():
             cause, from_the_text = triangle.excerpt, [triangle]
         with making_at_most(MOST_NUMBERS):
-            edits = finder.best_few(cause)
+            edits = finder.best_few(cause, spared)
     findings = []
     for edit in edits:
         sentences = [edit.sentence or finding_of(found).sentences[0]]
@@ -152,9 +157,7 @@ class _Finder:
         problem = form.fit(ORDINARY.adding(*check.features))
         # The checks do not see the layers around the core, so a call that is right must stay as it
         # is: a plain one, or else one on a single token, where no position or score counts.
-        # What crashes may spoil a plain call too, unseen, as the batch's size for the length does.
-        is_plain_right = check.features and not (found.crashes and batch.FIRST in check.features)
-        self._kept = form.fit(ORDINARY if is_plain_right else ORDINARY.but(X=ORDINARY.X[:1]))
+        self._kept = form.fit(ORDINARY if check.features else ORDINARY.but(X=ORDINARY.X[:1]))
         self._in_a_batch = form.fit(random_problem(7, 6, 2).adding(batch.FIRST))
         declared = loaded.script.declared(loaded.name)
         self._has_sinks = any("sink" in name.lower() for name in declared)
@@ -167,6 +170,9 @@ class _Finder:
         self.trace = Trace(*self.rerunner.record(text, problem), table, passing)
         gives_nan = self.trace.run.outcome.broke_down and not self.trace.usual
         self._spoils_every_call = gives_nan or found.stage == "split"
+        square = (step for step in self.trace.made if step.kind.shape[-2:] == (problem.T,) * 2)
+        is_in_the_scores = check.name == "core" and found.stage in ("scores", "softmax")
+        self._suspects = {self.trace.code.line_of(step.node) for step in square if is_in_the_scores}
         self._always_crashes = found.crashes and check.name == "core"
         nodes = (*self.trace.recorder.samples, *(step.node for step in self.trace.recorder.unended))
         simple = (node for node in nodes if not hasattr(self.trace.code.statement(node), "body"))
@@ -174,10 +180,11 @@ class _Finder:
         self._lines_run |= {*map(self.trace.code.line_of, nodes), self.trace.run.crash_line or 0}
         self._preview, self._runs_left = Preview(loaded, self.trace, passing), float(MOST_RUNS)
 
-    def best_few(self, cause: Excerpt | None) -> list[Edit]:
+    def best_few(self, cause: Excerpt | None, spared: list[int]) -> list[Edit]:
         """The first edit that mends the check, and those soon after. They lie at a known cause."""
         found: list[Edit] = []
-        waiting = self._ranked(cause)
+        line_of = self.trace.code.line_of
+        waiting = [edit for edit in self._ranked(cause) if line_of(edit.node) not in spared]
         if kept := keeping_a_discarded_mask(self.trace, waiting):
             return [kept]
         while waiting and self._runs_left > 0 and len(found) < MOST_PROPOSED:
@@ -201,7 +208,8 @@ class _Finder:
         is_in_signature = isinstance(code.statement(edit.node), ast.FunctionDef)
         # Many edits give some bias that falls with distance, but few keep the author's slopes.
         is_new_bias = self.check.name == "position_bias" and not edit.only_turns_signs(code)
-        return edit.cost + UNLIKELY * ((edit.adds or is_in_signature) + is_new_bias)
+        is_suspected = code.line_of(edit.node) in self._suspects
+        return edit.cost + UNLIKELY * ((edit.adds or is_in_signature) + is_new_bias - is_suspected)
 
     def _lines_of(self, node: ast.AST) -> range:
         statement = self.trace.code.statement(node)

@@ -12,6 +12,7 @@ from ...recording.code import Code
 
 THEN = "; "  # a new statement shares its line until the fix is shown
 LONGER_THAN_A_NAME = 15
+TERM = re.compile(r"[\w.]+")
 UNSIGNED = re.compile(r"\w+|[^-+()\s]")
 
 
@@ -87,6 +88,12 @@ class Edit(NamedTuple):
         old = " ".join(code.data[change.start : change.end].decode() for change in self.changes)
         new = " ".join(change.text for change in self.changes)
         return sorted(UNSIGNED.findall(old)) == sorted(UNSIGNED.findall(new))
+
+    def keeps_its_length(self, code: Code) -> bool:
+        """Whether it has as many names and numbers as before, as the mend of a slip mostly has."""
+        old = (code.data[change.start : change.end].decode() for change in self.changes)
+        new = (change.text for change in self.changes)
+        return len(TERM.findall(" ".join(old))) == len(TERM.findall(" ".join(new)))
 
     def adds_within(self, code: Code) -> bool:
         """Whether it adds to a mere part of an expression."""

@@ -26,6 +26,7 @@ from ..finding import Basis, Finding, Mend
 from ..investigate import Inquiry, investigate, outcome_with
 from ..outputs import known
 from ..problems import is_small, quick_cases, to_trace
+from .search import Spared
 
 MOST_EDITS = 9  # five mistakes may need more than five
 MOST_CALLS = 3000  # for them all: a few seconds of NumPy code
@@ -56,7 +57,7 @@ class Mending:
         self.faults_left: list[Found] = []  # those that the checks find, once all else passes
         self._original, self._counterexamples = runner.submission, list[Problem]()
         self._held_to: list[Problem] = []
-        self._spared_lines: list[int] = []  # an edit of each has proved to be a wrong guess
+        self._spared = Spared()
         self._is_called_alike = True  # every edited text, as the original is
         self._calls_left = float(MOST_CALLS if shows_fix else CALLS_FOR_A_LINE)
 
@@ -111,9 +112,14 @@ class Mending:
         return failing is None
 
     def _guesses_again(self, failed: Mend) -> bool:
-        """Whether the text is loaded as it was, for an edit of another line to have its turn."""
-        self._spared_lines.append(failed.line)
-        may_go_on = self._calls_left > 0 and len(self._spared_lines) < MOST_GUESSES
+        """Whether the text is loaded as it was, for another edit to have its turn."""
+        lines, texts = self._spared
+        has_a_key = failed.is_a_guess and not self.experiments.form.is_on_own_weights
+        if has_a_key and not texts and self.experiments.passes(ORDINARY):
+            self._spared = Spared(lines, (failed.after,))
+        else:
+            self._spared = Spared((*lines, failed.line), texts)
+        may_go_on = self._calls_left > 0 and len(self._spared.lines) < MOST_GUESSES
         if not (failed.changes_form and may_go_on):
             return False
         self._load(self.text)
@@ -125,7 +131,9 @@ class Mending:
             return not self._faults_of_checks()
         if not mend.is_a_guess or (failing := self._first_failure()) is None:
             return True
+        kept = self._calls_left = self._calls_left / 2  # half is for the next guess
         following = self._investigated(failing) if self.experiments.passes(ORDINARY) else None
+        self._calls_left += kept
         if not (following and following.mends_problem and following.excerpt and guess.excerpt):
             return False
         return following.excerpt.place == guess.excerpt.place
@@ -137,7 +145,7 @@ class Mending:
         desirable = [form.fit(ORDINARY.adding(feature)) for feature in form.desirable]
         others = others._replace(unusual=[*others.unusual, *desirable, *self._counterexamples])
         self._held_to, tolerance = others.every(), self.experiments.tolerance
-        inquiry = Inquiry(self.source, self.text, failing, others, tolerance, 0, self._spared_lines)
+        inquiry = Inquiry(self.source, self.text, failing, others, tolerance, 0, self._spared)
         for calls in (self._calls_left, 0):  # an edit may kill the worker, so then try without
             inquiry = inquiry._replace(calls=calls)
             if done := self.runner.examine(self.experiments.seconds_left(), investigate, inquiry):

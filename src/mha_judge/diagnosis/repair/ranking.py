@@ -22,6 +22,7 @@ from .editor import Editor, role_of
 WORD = re.compile(r"(self\.\w+|(?<![\w.])[^\W\d]\w*|(?<=\.)(?:cos|sin)\b)")
 AT_THE_CRASH = -0.5  # the operation that raised, or one of its operands
 IN_A_TEST = 1.0  # to switch code off is seldom meant
+DOES_NOTHING = -1.5  # an argument of `transpose(1, 1)`
 AROUND_A_COPY = -2.0  # `scale = d_k` does nothing, so something is missing from it
 AROUND_ALL = -0.1  # just enough to come before the same addition to a part
 USED_ONCE = 1.5  # such a number is better mended where it is made
@@ -52,6 +53,8 @@ class Ranking:
 
     def of_place(self, node: ast.AST, statement: ast.stmt) -> float:
         failure = self.trace.failure
+        if _swaps_an_axis_with_itself(self.code.parents[node]):
+            return DOES_NOTHING
         if failure and not failure.has_ended and failure.node in (node, self.code.parents[node]):
             return AT_THE_CRASH
         return IN_A_TEST if isinstance(statement, ast.If) else 0.0
@@ -115,6 +118,16 @@ class Ranking:
             return 0.0
         broken = BREAKS_A_PATTERN if self._outlines[old] > 1 else 0.0
         return broken + JOINS_A_PATTERN * min(self._outlines[new], 2)
+
+
+def _swaps_an_axis_with_itself(call: ast.AST) -> bool:
+    return is_a_swap(call) and len({*map(ast.unparse, vars(call)["args"])}) == 1
+
+
+def is_a_swap(node: ast.AST) -> bool:
+    """Whether it is such as `x.transpose(1, 2)`."""
+    name = getattr(node.func, "attr", "") if isinstance(node, ast.Call) else ""
+    return name in ("transpose", "swapaxes") and len(vars(node)["args"]) == 2
 
 
 def _offsets(trace: Trace) -> set[str]:

@@ -179,6 +179,8 @@ def _number(editor: Editor, value: float) -> Rewrites:
     yield from ((1, grouped(repr(number))) for number in near)
     yield from ((1.3, grouped(repr(number))) for number in usual)
     yield from ((2, name) for name in editor.ints)
+    if value in (2, 3):  # for as many layers in one
+        yield from ((2.3, grouped(f"{value} * {name}")) for name in editor.ints)
     yield from ((3, editor.root(name)) for name in editor.ints)
     if 0 < abs(value) < TINY:  # 1e-9 for -1e9
         yield 1, "(-1e9)"

@@ -15,7 +15,6 @@ One that switches a feature off is never taken (safeguards.py).
 from __future__ import annotations
 
 import ast
-from collections.abc import Container
 from dataclasses import dataclass
 from functools import cache, cached_property
 from heapq import heappop, heappush
@@ -70,6 +69,13 @@ class Scored(NamedTuple):
     score: Score
 
 
+class Spared(NamedTuple):
+    """The guesses that failed, and are not to be made again."""
+
+    lines: tuple[int, ...] = ()  # no edit of these
+    texts: tuple[str, ...] = ()  # these were right on a plain call, so their line may be the one
+
+
 class Repair(NamedTuple):
     edit: Edit
     mends_problem: bool  # otherwise it only gets further, and another mistake waits
@@ -105,6 +111,7 @@ class Search:
         self._candidates, self._meter = Candidates(trace), ProgressMeter(rerunner, trace)
         self._readings = Readings(trace, trace.problem)
         self._tried: set[Edit] = set()
+        self._spared_texts: tuple[str, ...] = ()
         self._rivals: dict[Edit, Edit] = {}
         self._failing = Test(trace.problem, tolerance)
         self._control, self._ordinary = (
@@ -115,18 +122,19 @@ class Search:
         self._is_broken = bool(trace.run.crash) or trace.has_unmeasured_rotation
         self._has_unset_weights = rerunner.loaded.binding.has_unset_weights
 
-    def best(self, spared_lines: Container[int] = ()) -> Repair | None:
+    def best(self, spared: Spared) -> Repair | None:
+        self._spared_texts = spared.texts
         if edit := set_up(self.trace):
             return Repair(edit, mends_problem=False, changes_form=True)
-        edits = [edit for edit in self._candidates.ranked() if self._line(edit) not in spared_lines]
+        edits = [edit for edit in self._candidates.ranked() if self._line(edit) not in spared.lines]
         if edit := keeping_a_discarded_mask(self.trace, edits):
             return Repair(edit, mends_problem=False, changes_form=True)
         if not (found := self._first_good(edits[:MOST_EDITS])):
             return None
         if not (found.score.passed or self._is_a_guess(found)):
             found = self._better_at_the_source(found, edits[edits.index(found.edit) + 1 :])
-        if not (found.score.passed or self._is_a_guess(found)):
-            found = self._one_that_passes(edits[:MOST_EDITS]) or found
+        if not (self._passes_all(found.score) or self._is_a_guess(found)):
+            found = self._one_that_passes(edits[:MOST_EDITS], found.score.passed) or found
         if self._is_a_guess(found):
             if found.edit.adds and found.score.gain == ALL_OF_IT:
                 found = self._plainer(found, [e for e in edits if e not in self._tried]) or found
@@ -135,8 +143,7 @@ class Search:
             found = plainer
         if found.score.passed and found.edit.adds:  # it may only make up for a slip far back
             plain = [edit for edit in edits if not edit.adds and edit.cost < DEAREST_PLAIN_EDIT]
-            other = self._one_that_passes(plain)
-            found = other if other and other.score >= found.score else found
+            found = self._one_that_passes(plain, found.score.passed - 1) or found
         found = self._against_rivals(found, edits)
         edit, mends_problem = found.edit.tidied(self.code), found.score.passed > 0
         # Code that crashed may not have shown all that it has built in, such as a causal mask.
@@ -257,6 +264,8 @@ class Search:
     def _is_fair(self, edit: Edit, score: Score) -> bool:
         if deletes_an_idle_layer(self.code, edit):
             return False
+        if self._spared_texts and edit.tidied(self.code).applied(self.code) in self._spared_texts:
+            return False
         if not score.passed and score.gain <= 0:
             if self._has_unset_weights:
                 return self._may_be_judged_anew(edit)
@@ -316,8 +325,8 @@ class Search:
                 break
         return found
 
-    def _one_that_passes(self, edits: list[Edit]) -> Scored | None:
-        """An edit that mends it alone. A step on may be the first of several that make up for it.
+    def _one_that_passes(self, edits: list[Edit], to_beat: int) -> Scored | None:
+        """An edit that passes more problems alone. One that helps may only make up for the slip.
 
         Only the user's own text gets this search, and it has calls of its own.
         """
@@ -325,7 +334,8 @@ class Search:
         if self.code.text != self.rerunner.source.text or has_no_key:
             return None
         kept, self.calls_left, found = self.calls_left, FOR_ONE_SLIP, None
-        for edit in (edit for edit in edits if edit not in self._tried):
+        untried = (edit for edit in edits if edit not in self._tried)
+        for edit in sorted(untried, key=lambda edit: not edit.keeps_its_length(self.code)):
             self.calls_left -= PREVIEW_PRICE
             if found or self.calls_left <= 0:
                 break
@@ -334,7 +344,8 @@ class Search:
             if self._run(text := edit.applied(self.code), self._failing).passes(self._failing.key):
                 self._tried.add(edit)
                 score = Score(self._passed(text), 0.0, runs=True)
-                found = Scored(edit, score) if score.passed and self._is_fair(edit, score) else None
+                if score.passed > to_beat and self._is_fair(edit, score):
+                    found = Scored(edit, score)
         self.calls_left = kept
         return found
 
@@ -364,10 +375,15 @@ class Search:
         for edit in takewhile(lambda _: self.calls_left > stop_at, rivals):
             score = self._score(edit)
             if score >= found.score and self._is_fair(edit, score):
-                if score.passed and not best.adds:
+                if score.passed and (not best.adds or self._is_at_a_scramble(best)):
                     self._rivals[edit] = best
                 return Scored(edit, score)
         return None
+
+    def _is_at_a_scramble(self, edit: Edit) -> bool:
+        """There a transpose may as well be missing as an earlier line have another order."""
+        scramble = self.trace.scramble
+        return bool(scramble and self.code.line_of(scramble.node) == self._line(edit))
 
     def _against_rivals(self, found: Scored, edits: list[Edit]) -> Scored:
         """`found`, or a better edit where its values come from. One as good is noted as a rival."""
