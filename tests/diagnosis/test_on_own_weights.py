@@ -52,6 +52,8 @@ SLIPS = {  # a file's name and its changes, and words on the faulty line
     "one layer for another": ([CROSS, *NORMED, "self.wo(( => self.q_norm(("], "return self.q_"),
     "an axis in a helper": ([LATENT, "-1).transpose(1, 2) => -1).transpose(1, 1)"], "(1, 1)"),
     "a size for a shape": ([LATENT, "_ = x.shape => _ = x.size"], "x.size"),
+    "a whole division": ([LATENT, "S = S / Q => S = S // Q"], "S // Q"),
+    "a missing factor": ([LATENT, "first * sin + second * cos => first * sin + second"], "sin + s"),
     "a scale": ([LATENT, "** 0.5 => ** -0.5"], "** -0.5"),
 }
 
@@ -232,3 +234,18 @@ def test_values_that_are_repeated_in_turn_are_named_before_the_keys():
     old = "keys, values = (m.repeat_interleave(self.group, dim=1) for m in (k, v))"
     source = text("module_decoder", f"{old} => {repeats}")
     assert check(write("attempt.py", source)).diagnosis[0].line == line_of(source, "values = v")
+
+
+def test_a_rotation_in_a_neighbouring_file_is_named():
+    top, layer = text(LATENT, "first * cos - second => first * cos + second").split("class Latent")
+    write("positions.py", top)
+    imports = "import torch\nfrom torch import nn\nfrom positions import rotate\n"
+    [hint] = check(write("attempt.py", f"{imports}class Latent{layer}"), fix=True).diagnosis
+    assert (hint.file, hint.line, hint.fix) == ("positions.py", line_of(top, "cos + second"), None)
+
+
+@pytest.mark.parametrize("letters", ["bhqk,bhkd->bhkd", "bhkq,bhkd->bhqd"])
+def test_a_wrong_letter_in_the_weighting_is_named(letters):
+    source = text(LATENT, f'(P @ V) => torch.einsum("{letters}", P, V)')
+    report = check(write("attempt.py", source))
+    assert (report.verdict, report.diagnosis[0].line) == ("WA", line_of(source, letters))

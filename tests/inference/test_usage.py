@@ -327,3 +327,40 @@ def test_sizes_may_come_from_a_global_configuration(slips, verdict):
     ]
     judged = Judged(text(CROSS, *changes, *slips))
     assert judged.verdict == verdict and "globals config" in judged.summary
+
+
+@pytest.mark.parametrize(("changes", "verdict"), [([], "AC"), ([UNSCALED], "CE")])
+def test_a_required_argument_that_it_tests_for_none_gets_none(changes, verdict):
+    """It is still a guess, since that argument may have been its scale."""
+    extra = in_the_call("extra", "if extra is not None: S = S + self.gate(extra)")
+    assert Judged(text(CROSS, NORMED, *extra, *changes)).verdict == verdict
+
+
+def test_a_function_may_be_kept_under_another_name():
+    given = in_the_constructor("rope_module", "self.turn = rope_module")
+    assert Judged(text(CROSS, *given, "S = Q @ K => S = self.turn(Q) @ K")).verdict == "AC"
+
+
+def test_a_call_of_an_imported_file_is_its_own_fault():
+    assert Judged(text(CROSS, *in_the_constructor("vocabulary", "math(1)"))).verdict == "RE"
+
+
+@pytest.mark.parametrize(("far", "verdict"), [("-back - 1", "AC"), ("-back - 3", "WA")])
+def test_a_window_may_be_a_pair(far, verdict):
+    given = "past_kv=None): => window_size, past_kv=None):\n        back = window_size[0]"
+    hidden = f"        weights = =>         future |= torch.ones_like(future).tril(seen + {far})\n"
+    judged = Judged(text("module_decoder", given, hidden + "        weights ="))
+    assert judged.verdict == verdict and "window" in judged.details
+
+
+@pytest.mark.parametrize(("gain", "verdict"), [(1.2, "AC"), (0.5, "WA")])
+def test_both_norms_may_have_a_fixed_gain(gain, verdict):
+    normed = f"Q, K = ({gain} * nn.functional.rms_norm(M, [self.d_k]) for M in (Q, K))"
+    judged = Judged(text(CROSS, f"S = Q @ K => {normed}\n        S = Q @ K"))
+    assert (judged.verdict, "scale" in judged.untested) == (verdict, gain > 1)
+
+
+def test_an_optional_table_of_an_unknown_kind_is_left_untested():
+    code = "if rope is not None: S = (Q * rope[0].cos() * rope[1]) @ K.mT"
+    judged = Judged(text(CROSS, *in_the_call("rope=None", code)))
+    assert judged.verdict == "AC" and "rope" in judged.untested

@@ -52,18 +52,16 @@ def broken_structure(core: Core) -> Found | None:
 
 def _tokens_never_meet(core: Core) -> Found:
     """The fault of a core with no weighting, unless it weighs its values without a product."""
-    if summing := _sum_of_weights(core.base):
-        seen = Message("its weights are summed before they meet the values")
-        cause = Message("multiply each weight by its key's value, and then sum over the keys.")
-        return fault(seen, "weighting", cause, core.runs.excerpt(summing))
     outputs = [np.asarray(run.output) for run in core.runs.with_each_token_changed()]
     base = np.asarray(core.base.output)
-    if not np.isfinite(base).all() or (sole(dependence(base, outputs)) == -2).any():
-        raise NoCore
+    summing = _sum_of_weights(core.base)
     seen = Message("no token's output depends on any other token")
-    return fault(
-        seen, "weighting", Message("each query's weights must mix the values of the keys.")
-    )
+    if not np.isfinite(base).all() or (sole(dependence(base, outputs)) == -2).any():
+        if not summing:
+            raise NoCore
+        seen = Message("its weights are summed before they meet the values")
+    cause = Message("each query's weights must mix the values of the keys.")
+    return fault(seen, "weighting", cause, core.runs.excerpt(summing))
 
 
 def _sum_of_weights(run: Run) -> Operation | None:

@@ -27,7 +27,8 @@ from .finding import Finding, finding_of
 from .outputs import known, patterns, probes, visibility
 from .outputs.near_miss import near_miss
 from .problems import LIKE_ORDINARY, LONG, is_small
-from .repair.by_check import located, shows_its_cause
+from .repair.by_check import located
+from .repair.check_search import shows_its_cause
 from .repair.mending import Mending
 from .tracing.state import stale_read
 

@@ -75,6 +75,8 @@ def _variable(editor: Editor, node: ast.AST) -> Rewrites:
         yield from ((1.8, other) for other in editor.scope if ("." in other) == ("." in name))
     if kind and kind.is_scalar and _is_called(editor, node):
         yield from ((1, other) for other, its_kind in editor.scope.items() if its_kind.is_object)
+    if isinstance(editor.code.parents[node], ast.If):
+        yield from ((0.5, flag) for flag in editor.named("bool"))
     if isinstance(getattr(editor.code.parents[node], "ops", [None])[0], (ast.Is, ast.IsNot)):
         yield from ((1, other) for other in editor.named("NoneType"))
     yield from _named_like_its_keyword(editor, node)
