@@ -46,7 +46,9 @@ class Attempts:
                 self.crashed.append(tried)
             elif not self.has_run:  # it may only have taken the tokens for a batch
                 is_by_chance = tried.convention.layout == SEQUENCE_FIRST
-                self.has_run = not is_by_chance or tokens_meet(self._prober, tried)
+                may_be_meant = is_by_chance and not reads_a_batch_first(self._prober.target)
+                meet = may_be_meant and tokens_meet(self._prober, tried)
+                self.has_run = meet or not is_by_chance
             yield tried
 
     @property
@@ -64,8 +66,6 @@ def _attempts(prober: Prober, signature: Signature) -> Iterator[Tried]:
     target = prober.target
     sizes = candidates.own_sizes(target)[0] if target.origin.is_built else None
     layouts = [BATCH_FIRST, SEQUENCE_FIRST, SINGLE]
-    if reads_a_batch_first(target):
-        layouts.remove(SEQUENCE_FIRST)
     if not any(TORCH.is_parameter(slot.value) for slot in _held(prober, signature, sizes)):
         layouts = [BY_HEAD, BY_TOKEN, *layouts]  # with no layers, it may be given the heads apart
     every = islice(combinations(signature), candidates.MOST_COMBINATIONS)

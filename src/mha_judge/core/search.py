@@ -18,6 +18,7 @@ from ..inference.prober import Prober, Tried
 from ..inference.signature import Signature, choices_for, guessed, with_setting
 from ..inference.subject import Subject
 from ..inference.target import Target
+from ..inference.usage import reads_a_batch_first
 from ..source.text import Declined
 from ..variants import cache
 from ..variants.parameters import Site
@@ -93,6 +94,9 @@ def _best(prober: Prober, signature: Signature, attempts: Iterable[Tried]) -> Ex
             examined = Examined(Core(Runs(prober, convention, ORDINARY)))
             rank = examined.rank  # which may also find that there is no core
         except NoCore:
+            continue
+        is_misread = convention.layout == SEQUENCE_FIRST and reads_a_batch_first(prober.target)
+        if examined.broken and is_misread:
             continue
         if not best or rank > best.rank:
             best = examined
