@@ -114,6 +114,8 @@ class Crash:
         """Whether no other way of calling the code could get past this line."""
         if isinstance(self.error, NameError) or self.is_stub or self.lacks_set_up:
             return True
+        if isinstance(self.error, KeyError) and self._last_function == "register_buffer":
+            return True  # the name is taken
         is_an_uncalled_method = inspect.isbuiltin(getattr(self.error, "obj", None))
         if is_an_uncalled_method or self.takes_size_for_a_shape:
             return True
@@ -184,6 +186,10 @@ class Crash:
         steps = [(step.opname, step.argval) for step in self._last_steps[-2:]]
         unpacks = len(steps) == 2 and steps[1][0] == "UNPACK_SEQUENCE"
         return unpacks and isinstance(self.error, TypeError) and steps[0] == ("LOAD_ATTR", "size")
+
+    @property
+    def _last_function(self) -> str:
+        return self._entries[-1].tb_frame.f_code.co_name if self._entries else ""
 
     def _is_own(self, entry: TracebackType) -> bool:
         return is_users(entry.tb_frame) or entry.tb_frame.f_globals is self._scope

@@ -2,7 +2,7 @@
 
 import pytest
 
-from forms import CROSS, text
+from forms import CROSS, FUSED, text
 from mha_judge import check
 from support import mended, write
 
@@ -249,3 +249,11 @@ def test_a_wrong_letter_in_the_weighting_is_named(letters):
     source = text(LATENT, f'(P @ V) => torch.einsum("{letters}", P, V)')
     report = check(write("attempt.py", source))
     assert (report.verdict, report.diagnosis[0].line) == ("WA", line_of(source, letters))
+
+
+def test_a_norm_over_the_tokens_is_a_fault_without_any_mask():
+    helper = "def rms_norm(M):\n    return M * M.pow(2).mean(-2, keepdim=True).rsqrt()\n"
+    source = text(FUSED, "S = Q @ K => S = Q @ rms_norm(K)")
+    report = check(write("attempt.py", source + helper))
+    assert report.verdict == "WA"
+    assert report.diagnosis[0].line == line_of(source + helper, "return M *")

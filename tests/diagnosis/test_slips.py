@@ -46,3 +46,18 @@ def test_wrong_code_is_called_with_its_batch_where_it_reads_it():
     source = text(DECODER, "self.d_k).transpose(1, 2) => self.d_k).transpose(0, 2)")
     report = check(write("attempt.py", source), **FEW)
     assert "(T, B" not in str(report) and report.diagnosis[0].line == 24
+
+
+@pytest.mark.torch
+def test_one_key_head_is_not_taken_for_a_layer_of_its_own_where_two_heads_would_allow_that():
+    changes = [
+        "self.qkv = nn.Linear(config.n_embd, 3 * config.n_embd, bias=False) => "
+        "self.d_k = config.n_embd // config.n_head\n"
+        "        self.q = nn.Linear(config.n_embd, config.n_embd)\n"
+        "        self.kv = nn.Linear(config.n_embd, 2 * self.d_k)",
+        "Q, K, V = self.qkv(x) => K, V = self.kv(x)[:, None].chunk(2, -1)\n        Q = self.q(x)",
+        "2).chunk(3, dim=-1) => 2)",
+        "softmax(dim=-1) => softmax(dim=-2)",
+    ]
+    report = check(write("attempt.py", text(FUSED, *changes)), **FEW)
+    assert report.verdict == "WA" and "one key head" in str(report)

@@ -467,3 +467,59 @@ def test_a_triangle_that_starts_at_the_first_key_is_named_on_own_weights():
     source = WITH_COS_SIN.replace("q.size(2) == k.size(2)", "True")
     [hint] = check(write("attempt.py", source)).diagnosis
     assert "is_causal=True" in source.split("\n")[hint.line - 1]
+
+
+def test_a_rotation_that_the_judge_builds_may_be_for_half_a_head():
+    rotation = (
+        "class RoPE(nn.Module):\n"
+        "    def __init__(self, dim):\n"
+        "        super().__init__()\n"
+        "        self.ones = torch.ones(dim)\n"
+        "    def forward(self, x, at):\n"
+        "        return rotate(x, at) * self.ones\n"
+    )
+    halves = "(torch.cat([self.rope(a, seen), b], -1) for a, b in (q.chunk(2, -1), k.chunk(2, -1)))"
+    source = text(
+        DECODER,
+        f"rotate(q, seen), rotate(k, seen) => {halves}",
+        "n_kv_heads): => n_kv_heads, rope):",
+        "__init__() => __init__()\n        self.rope, self.norm = rope, nn.LayerNorm(d_model)",
+        "layer(x) => layer(self.norm(x))",
+        f"class Attention => {rotation}class Attention",
+    )
+    judged = Judged(source)
+    assert judged.verdict == "AC" and "rope" in judged.tested
+
+
+def test_a_causal_name_may_leave_the_future_to_a_block_mask():
+    source = text(
+        "module_fused", "class Self => class CausalSelf", "self, x) => self, x, block_mask)"
+    )
+    assert Judged(source).verdict == "AC"
+
+
+def test_a_buffer_whose_name_is_taken_is_its_own_fault():
+    taken = "self.rotary = torch.ones(2); self.register_buffer('rotary', self.rotary)"
+    source = text(DECODER, configured(f"self.rate = config.attention_dropout; {taken}"))
+    assert Judged(source).verdict == "RE"
+
+
+def test_a_cache_with_room_for_one_sequence_is_not_tested_on_a_batch():
+    room = "self.register_buffer('cache', torch.zeros(1, 4096, config.n_embd)); self.seen = 0"
+    keeps = (
+        "Q, K, V = self.qkv(x) => if use_cache:\n"
+        "            self.cache[:B, self.seen : self.seen + T], self.seen = x, self.seen + T\n"
+        "            x = self.cache[:B, : self.seen]\n"
+        "        Q, K, V = self.qkv(x)"
+    )
+    source = text(
+        "module_fused",
+        "from torch => import torch\nfrom torch",
+        f"self.n_head = => {room}\n        self.n_head =",
+        "self, x) => self, x, use_cache=False)",
+        keeps,
+        "view(B, T, => view(B, x.size(1),",
+        "S = Q @ => S = Q[:, :, -T:] @",
+    )
+    judged = Judged(source)
+    assert judged.verdict == "AC" and "cache" in judged.tested and "cache+batch" in judged.untested

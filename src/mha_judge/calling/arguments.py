@@ -142,13 +142,15 @@ class Arguments:
         by_head = batch.reshape(*batch.shape[:2], -1, self.problem.d_k)
         return laid_out(by_head, "bthk", LAYOUTS[layout])
 
-    def for_helper(self, name: str) -> Any:
+    def for_helper(self, name: str, share: float = 1.0) -> Any:
         """A size for a cache or a rotation, which is made for the keys' heads."""
         if names.is_named(name, rope.BASE_NAME):
             return rope.USUAL_BASE
         if names.role(name) is Role.HEADS:
             return self.problem.key_heads
-        return self.problem.d_k if names.role(name) is Role.WIDTH else self._setting(name)
+        if names.role(name) in (Role.WIDTH, Role.HEAD_WIDTH):
+            return round(self.problem.d_k * share)
+        return self._setting(name)
 
     @property
     def sizes(self) -> dict[str, int]:

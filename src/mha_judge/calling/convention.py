@@ -292,7 +292,8 @@ class Convention(Binding):
         made = {p: value for p, value in given.items() if p.site is site and value is not OMITTED}
         for parameter, value in made.items():
             if isinstance(value, Built):
-                sizes = {name: self._for(problem).for_helper(name) for name in _needs(value.kind)}
+                size = partial(self._for(problem).for_helper, share=value.share)
+                sizes = {name: size(name) for name in _needs(value.kind)}
                 made[parameter] = value.kind(**sizes)
         return made
 

@@ -125,6 +125,22 @@ def later_token_changes_nothing(subject: Subject) -> Found | None:
     return held()
 
 
+def norm_takes_one_token(subject: Subject) -> Found | None:
+    """For the norms that are defined on one vector. Others may rightly span the tokens."""
+    mentions = subject.declared.mentions
+    if subject.convention.library is not TORCH or mentions("(?:batch|group|instance)_?norm|pool"):
+        return None
+    if not mentions("(?:rms|layer|qk)_?norm"):
+        return None
+    runs = Runs(subject.prober.unjudged(), subject.convention, subject.probe)
+    if not ((mixing := first_to_mix_tokens(runs)) and mixing.name == "mean"):
+        return None
+    on_its_line = (op.name for op in runs.record().operations if op.line == mixing.line)
+    is_a_norm = any(name in ("rsqrt", "sqrt") for name in on_its_line)
+    seen = Message("its mean runs over the tokens, and not over one vector")
+    return fault(seen, "projection", at=runs.excerpt(mixing)) if is_a_norm else None
+
+
 def cache_agrees_with_a_whole_call(subject: Subject) -> Found | None:
     if not cache.cache_parameters(subject):
         return None
@@ -145,5 +161,6 @@ LAWS = {
     sequences_stay_apart: Message("the sequences of a batch do not mix"),
     hidden_token_changes_nothing: Message("a hidden token changes nothing"),
     later_token_changes_nothing: Message("a later token changes nothing"),
+    norm_takes_one_token: Message("a norm takes one token at a time"),
     cache_agrees_with_a_whole_call: Message("a cache agrees with one whole call"),
 }

@@ -29,6 +29,7 @@ from ..inference.signature import Signature, guessed
 from ..source.names import INPUTS, Role
 from ..variants import batch
 from ..variants.parameters import Fixed, Site
+from ..variants.rope import Table
 
 USUAL_HEAD_WIDTHS, HEADS = (64, 128), 4  # sizes that it fixes itself will suit one of these
 USUAL_LENGTH, LONGEST = 128, 256  # the usual blocks divide the first
@@ -60,6 +61,10 @@ def _is_its_own(failure: Failure) -> bool:
         return False
     if TORCH.lacks_device(tried.crash.error) or may_be_misread(failure):
         return False
+    tables = (table for table in failure.convention.supplies.values() if isinstance(table, Table))
+    built = {name for table in tables if table.is_object for name in vars(table.kind)}
+    if any(frame.function in built for frame in tried.crash.frames[1:]):
+        return False  # the judge chose that object's sizes
     if _rests_on_a_guess(failure) or not _fails_on_its_own_tensors(failure):
         return False
     others = (failure.prober.attempt(*call) for call in _other_calls(failure))
@@ -149,6 +154,9 @@ def _other_calls(failure: Failure) -> Iterator[tuple[Convention, Problem]]:
             roomy = replace(ROOMY, own=(HEADS * d_k, HEADS))
             sizes.append(convention.with_form(always=(roomy, *others)))
             yield sizes[-1], ORDINARY
+    tried, origins = _watched(failure.prober, convention, ORDINARY)
+    if any([*M.shape].count(tried.problem.T) > 2 for M in origins.last_operands):
+        return  # more tokens would fill the memory
     # As many tokens as heads or columns would hide a slip, so only what no size changes counts.
     fixed = set.intersection(*(_counts(failure.prober.built(sized)) for sized in sizes[:2]))
     fixed -= {*NUMBERS.values()}  # the judge's own

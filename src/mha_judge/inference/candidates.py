@@ -39,7 +39,7 @@ from .signature import MOST_WIDTH, Signature, combinations
 from .target import Target
 
 MOST_COMBINATIONS = 64  # of supplies; three parameters whose names say nothing give this many
-SIX_HEADS = random_problem(5, 12, 6)  # of two heads, half is also one
+SIX_HEADS = random_problem(5, 12, 6)
 Wired = tuple[Convention, list[Wiring]]
 
 
@@ -121,7 +121,7 @@ def _wired(prober: Prober, unwired: Convention, signature: Signature) -> Iterato
     If none fits, it comes as plain attention all the same, with its weights unset.
     """
     plain, wirings = _wirings(prober, unwired)
-    fits = not plain.has_unset_weights
+    fits = not plain.has_unset_weights and (plain.wiring.is_as_named or _fits_at_six(prober, plain))
     if fits:
         yield plain, wirings
         if plain.wiring.has_several_layers and plain.wiring.is_as_named:
@@ -132,12 +132,17 @@ def _wired(prober: Prober, unwired: Convention, signature: Signature) -> Iterato
         for shape in variant.other_shapes(declared, h):
             always = (*unwired.form.always, shape)
             shaped, its_wirings = _wirings(prober, unwired.with_form(always=always))
-            if not (shaped.has_unset_weights or prober.attempt(shaped, SIX_HEADS).misfits):
+            if not shaped.has_unset_weights and _fits_at_six(prober, shaped):
                 fits = True
                 if shaped.wiring.has_several_layers or declared.is_titled(variant.suggested_by):
                     yield shaped, its_wirings
     if not fits:
         yield plain, wirings
+
+
+def _fits_at_six(prober: Prober, convention: Convention) -> bool:
+    """Whether its layers fit at six heads too. Of two, half is also one, and two make the whole."""
+    return not prober.attempt(convention, SIX_HEADS).misfits
 
 
 def _wirings(prober: Prober, base: Convention) -> Wired:

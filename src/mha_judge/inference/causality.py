@@ -61,7 +61,8 @@ def _recorded(subject: Subject) -> tuple[Tried, list[Operation]]:
 
 
 def _is_titled_causal(subject: Subject) -> bool:
-    return subject.declared.is_titled("causal") and not takes_a_mask(subject)
+    takes_blocks = any(p.required and p.is_named("blockmasks?") for p in subject.signature)
+    return subject.declared.is_titled("causal") and not (takes_blocks or takes_a_mask(subject))
 
 
 def has_a_causal_flag(subject: Subject) -> bool:

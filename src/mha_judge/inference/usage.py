@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import ast
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import EnumMeta
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -19,7 +21,11 @@ from ..variants.parameters import Fixed, Parameter, Site, Supplier
 from .target import Target
 
 POSITION_BIAS = ".*alibi.*|.*(?:pos|position|rel|relative|attn|attention)bias"
-FIRST_SIZE = r"\(?(\w+)[\w, ]*\)? = \(?(\w+)\.(?:shape(?:\[0\]|\[:2\]|$)|size\(0?\))"
+FIRST_OF_A_LINE = r"\(?(\w+)[\w, ]*\)? = \(?(\w+)\."
+AXES = {
+    FIRST_OF_A_LINE + r"(?:shape(?:\[0\]|\[:2\]|$)|size\(0?\))": Role.BATCH_SIZE,
+    FIRST_OF_A_LINE + r"(?:shape\[1\]|size\(1\))": Role.LENGTH,
+}
 
 
 class EmptyList(Supplier):
@@ -72,12 +78,15 @@ def is_read_as_settings(parameter: Parameter, target: Target) -> bool:
 
 
 def reads_a_batch_first(target: Target) -> bool:
-    """Whether it has a line such as `B, T, C = x.shape`."""
+    """Whether it has a line such as `B, T, C = x.shape` or `T = x.size(1)`."""
     given = {p.name for p in target.parameters if p.site is Site.CALL}
     lines = (ast.unparse(node) for node in target.nodes if isinstance(node, ast.Assign))
-    reads = (read.groups() for line in lines if (read := re.match(FIRST_SIZE, line)))
-    sizes = [size for size, M in reads if M in given and not target.stores(M, lambda _: True)]
-    return {*map(names.role, sizes)} == {Role.BATCH_SIZE}
+    named_rightly = defaultdict(list)
+    for line, (pattern, role) in product(lines, AXES.items()):
+        read = re.match(pattern, line)
+        if read and read[2] in given and not target.stores(read[2], lambda _: True):
+            named_rightly[role].append(names.role(read[1]) is role)
+    return {*(named_rightly[Role.BATCH_SIZE] or named_rightly[Role.LENGTH])} == {True}
 
 
 def has_four_axes(target: Target) -> bool:

@@ -236,7 +236,19 @@ class Cache(Variant):
 
     def allows(self, callee: Callee, problem: Problem) -> bool:
         count = sum(isinstance(feature, Stepped) for feature in problem.features)
+        if count and problem.batch_index is not None and _has_room_for_one(callee, problem):
+            callee.cannot_test("cache+batch", Message("its cache has room for only one sequence"))
+            return False
         return count == 0 or (count == 1 and problem.is_self_attention)
+
+
+def _has_room_for_one(callee: Callee, in_a_batch: Problem) -> bool:
+    """Whether it keeps a cache that no batch fits into, and is never told of a batch's size."""
+    if cache_parameters(callee) or callee.declared.mentions("max_?b|batch_?size|bsz"):
+        return False
+    crash = callee.attempt(in_a_batch).crash
+    alone = in_a_batch.but(features=tuple(f for f in in_a_batch.features if f.batch_index is None))
+    return bool(crash and crash.is_in_a_store and callee.attempt(alone).right)
 
 
 def _classes(declared: Declared) -> list[type]:

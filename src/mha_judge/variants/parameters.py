@@ -96,6 +96,7 @@ class Built(NamedTuple):
     """Stands for an object of one of the submission's own classes, at the problem's sizes."""
 
     kind: type
+    share: float = 1.0  # of a head's width
 
 
 @dataclass(frozen=True)

@@ -168,7 +168,7 @@ class Table(Supplier):
         if not (self.required or problem.has(Rope)):
             return OMITTED
         if self.is_object:
-            return Built(self.kind)
+            return Built(self.kind, self.share)
         rates = self.rope.rates(problem.d_k)
         positions = problem.positions if self.is_cut else np.arange(problem.T)
         angles = np.outer(positions, rates) * self.turns
@@ -213,7 +213,8 @@ def tables(
     elif parameter.is_named(".*(?:cis|complex).*"):
         kinds = [_complex, _cos_and_sin, _stacked]
     own = [kind for name, kind in declared.classes.items() if search(ROPE, name.lower())]
-    objects = [Table(kind, "", "", 1.0, required) for kind in own if kinds[1:]]
+    own = own if kinds[1:] else []
+    objects = [Table(kind, "", "", share, required) for share, kind in product(SHARES[:2], own)]
     forms = product(shares, ["Tw", "1Tw", "11Tw", "1T1w"], ["pair", "halves", "adjacent"], kinds)
     arrays = [
         Table(kind, columns, axes, share, required)

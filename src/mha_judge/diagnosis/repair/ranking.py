@@ -61,7 +61,9 @@ class Ranking:
 
     def of_addition(self, node: ast.AST, statement: ast.stmt, editor: Editor) -> float:
         name, is_all = variable(node), node is getattr(statement, "value", None)
-        if is_all and name and isinstance(statement, ast.Assign):
+        items = getattr(getattr(statement, "value", None), "elts", [])
+        is_a_width = node in items and role_of(name) is Role.WIDTH  # as in `h, d_k = h, d_model`
+        if (is_all or is_a_width) and name and isinstance(statement, ast.Assign):
             return AROUND_A_COPY
         if self._is_dropped_out(node):
             return AFTER_DROPOUT

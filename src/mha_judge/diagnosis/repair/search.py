@@ -134,7 +134,10 @@ class Search:
         if not (found.score.passed or self._is_a_guess(found)):
             found = self._better_at_the_source(found, edits[edits.index(found.edit) + 1 :])
         if not (self._passes_all(found.score) or self._is_a_guess(found)):
-            found = self._one_that_passes(edits[:MOST_EDITS], found.score.passed) or found
+            rest = edits[:MOST_EDITS]
+            if found.score.passed:  # only a plainer edit is worth a second search
+                rest = [edit for edit in rest if edit.keeps_its_length(self.code)]
+            found = self._one_that_passes(rest, found.score.passed) or found
         if self._is_a_guess(found):
             if found.edit.adds and found.score.gain == ALL_OF_IT:
                 found = self._plainer(found, [e for e in edits if e not in self._tried]) or found
@@ -334,8 +337,7 @@ class Search:
         if self.code.text != self.rerunner.source.text or has_no_key:
             return None
         kept, self.calls_left, found = self.calls_left, FOR_ONE_SLIP, None
-        untried = (edit for edit in edits if edit not in self._tried)
-        for edit in sorted(untried, key=lambda edit: not edit.keeps_its_length(self.code)):
+        for edit in (edit for edit in edits if edit not in self._tried):
             self.calls_left -= PREVIEW_PRICE
             if found or self.calls_left <= 0:
                 break
