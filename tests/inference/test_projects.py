@@ -523,3 +523,8 @@ def test_a_cache_with_room_for_one_sequence_is_not_tested_on_a_batch():
     )
     judged = Judged(source)
     assert judged.verdict == "AC" and "cache" in judged.tested and "cache+batch" in judged.untested
+
+
+def test_the_types_of_a_models_layers_need_no_default():
+    kind = "self.is_local = config.layer_types[0] == 'sliding_attention'"
+    assert Judged(text(DECODER, configured(kind))).verdict == "AC"

@@ -17,11 +17,12 @@ from ..variants.variant import Variant
 Supply = Union[Part, Supplier]  # a part of the problem, or what a variant makes from it
 Supplies = dict[Parameter, Supply]
 STATEMENTS_PARTS: list[Part] = [Role.HEADS if n == "h" else names.roles(n)[0] for n in NAMES]
+BLOCK_MASK = "blockmasks?"  # FlexAttention's, which is no array
 # What a parameter that has no part in attention gets, if it has no default.
 FLAGS = {
     f"{names.BIAS_FLAG}|batchfirst|scaled": True,
     "verbose|debug|flash|useflash.*|(?:return|need|output)(?:att|weight).*": False,
-    "blockmasks?": None,  # FlexAttention's, which is no array
+    BLOCK_MASK: None,
 }
 SCALES = "(?:use|do)?scal(?:ed?|ing)(?:att.*|scores?)?"  # turned off, it is no attention
 PART_OF_A_HEAD = (

@@ -44,12 +44,15 @@ class Attempts:
             self.is_cut_short = count == MOST_ATTEMPTS
             if tried.crash:
                 self.crashed.append(tried)
-            elif not self.has_run:  # it may only have taken the tokens for a batch
-                is_by_chance = tried.convention.layout == SEQUENCE_FIRST
-                may_be_meant = is_by_chance and not reads_a_batch_first(self._prober.target)
-                meet = may_be_meant and tokens_meet(self._prober, tried)
-                self.has_run = meet or not is_by_chance
+            elif not self.has_run:
+                self.has_run = not self._runs_by_chance(tried)
             yield tried
+
+    def _runs_by_chance(self, tried: Tried) -> bool:
+        """Whether it may only have taken the tokens for a batch."""
+        if tried.convention.layout != SEQUENCE_FIRST:
+            return False
+        return reads_a_batch_first(self._prober.target) or not tokens_meet(self._prober, tried)
 
     @property
     def unknown_setting(self) -> str:

@@ -95,8 +95,8 @@ def _best(prober: Prober, signature: Signature, attempts: Iterable[Tried]) -> Ex
             rank = examined.rank  # which may also find that there is no core
         except NoCore:
             continue
-        is_misread = convention.layout == SEQUENCE_FIRST and reads_a_batch_first(prober.target)
-        if examined.broken and is_misread:
+        may_be_misread = examined.broken and convention.layout == SEQUENCE_FIRST
+        if may_be_misread and reads_a_batch_first(prober.target):
             continue
         if not best or rank > best.rank:
             best = examined

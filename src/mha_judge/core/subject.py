@@ -46,8 +46,7 @@ class OnOwnWeights(Subject):
         other = super().redefined(entry, scope)
         assert isinstance(other, OnOwnWeights)
         runs = Runs(other.prober.unjudged(), self.core.runs.convention, self.core.runs.problem)
-        may_change = self.broken or len(self.core.weights(self.core.base)) == 1  # its heads may
-        other.core = Core(runs) if may_change else self.core.within(runs)
+        other.core = Core(runs) if self.broken else self.core.within(runs)
         other.examined = Examined(other.core)
         return other
 

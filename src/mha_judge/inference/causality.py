@@ -10,6 +10,7 @@ from ..arrays import TORCH
 from ..arrays.operations import Operation, Recording
 from ..attention.problem import Array
 from ..calling.call import Ready
+from ..calling.supplies import BLOCK_MASK
 from ..recording.recorder import Recorder
 from ..variants import cache, causal, mask, window
 from .prober import Tried
@@ -61,7 +62,7 @@ def _recorded(subject: Subject) -> tuple[Tried, list[Operation]]:
 
 
 def _is_titled_causal(subject: Subject) -> bool:
-    takes_blocks = any(p.required and p.is_named("blockmasks?") for p in subject.signature)
+    takes_blocks = any(p.required and p.is_named(BLOCK_MASK) for p in subject.signature)
     return subject.declared.is_titled("causal") and not (takes_blocks or takes_a_mask(subject))
 
 

@@ -44,11 +44,12 @@ def wirings(instance: Any, p: Problem, read: Collection[str]) -> list[Wiring]:
     try:
         layers = _without_leftovers(_layers(_weights(instance, p), p), p, read)
         assignments = _assignments(layers, p)
-        for layer, parts in zip(layers, assignments[0]):
-            if layer.named_parts == "QKV" and len(parts) == 2:
-                raise Declined(Message("its layer {name} is too narrow", name=layer.name))
     except Declined as misfit:
         return [Wiring(unknown=misfit.text, misfit=_misfit(instance, p))]
+    for layer, parts in zip(layers, assignments[0]):
+        if layer.named_parts == "QKV" and len(parts) == 2:
+            narrow = Message("its layer {name} is too narrow", name=layer.name)
+            return [Wiring(unknown=narrow, misfit=layer.name.partition(".")[0])]
     is_fused = any(len(parts) > 1 for parts in assignments[0])
     orders = ORDERS if is_fused else (PART_BY_PART, INTERLEAVED)
     flips = ["", "QKVO"] if all(layer.is_linear for layer in layers) else ["", "QKVO", "O", "QKV"]
@@ -69,8 +70,7 @@ def _misfit(instance: Any, p: Problem) -> str:
     for slot in weight_slots(instance):
         attribute = slot.path.partition(".")[0]
         is_named = names.layer(attribute) in ("Q", "K", "V", "O", "QKV") and len(slot.shape) == 2
-        lacks_a_part = names.layer(attribute) == "QKV" and 2 * p.d_model in slot.shape
-        if is_named and (min(slot.shape) % p.d_k or lacks_a_part):
+        if is_named and min(slot.shape) % p.d_k:
             return attribute
     return ""
 

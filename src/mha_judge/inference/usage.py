@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import ast
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import EnumMeta
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -21,11 +19,7 @@ from ..variants.parameters import Fixed, Parameter, Site, Supplier
 from .target import Target
 
 POSITION_BIAS = ".*alibi.*|.*(?:pos|position|rel|relative|attn|attention)bias"
-FIRST_OF_A_LINE = r"\(?(\w+)[\w, ]*\)? = \(?(\w+)\."
-AXES = {
-    FIRST_OF_A_LINE + r"(?:shape(?:\[0\]|\[:2\]|$)|size\(0?\))": Role.BATCH_SIZE,
-    FIRST_OF_A_LINE + r"(?:shape\[1\]|size\(1\))": Role.LENGTH,
-}
+READS_A_SIZE = r"(?P<array>\w+)\.(?:shape|size)(?:[\[(](?P<axis>0|1|:2|)[\])])?"
 
 
 class EmptyList(Supplier):
@@ -80,13 +74,17 @@ def is_read_as_settings(parameter: Parameter, target: Target) -> bool:
 def reads_a_batch_first(target: Target) -> bool:
     """Whether it has a line such as `B, T, C = x.shape` or `T = x.size(1)`."""
     given = {p.name for p in target.parameters if p.site is Site.CALL}
-    lines = (ast.unparse(node) for node in target.nodes if isinstance(node, ast.Assign))
-    named_rightly = defaultdict(list)
-    for line, (pattern, role) in product(lines, AXES.items()):
-        read = re.match(pattern, line)
-        if read and read[2] in given and not target.stores(read[2], lambda _: True):
-            named_rightly[role].append(names.role(read[1]) is role)
-    return {*(named_rightly[Role.BATCH_SIZE] or named_rightly[Role.LENGTH])} == {True}
+    roles: dict[int, set[object]] = {0: set(), 1: set()}  # by what it calls each axis
+    for node in (node for node in target.nodes if isinstance(node, ast.Assign)):
+        name, value = _first_item(node.targets[0]), _first_item(node.value)
+        read = re.fullmatch(READS_A_SIZE, ast.unparse(value))
+        if read and read["array"] in given and not target.stores(read["array"], lambda _: True):
+            roles[read["axis"] == "1"].add(names.role(variable(name)))
+    return roles[0] == {Role.BATCH_SIZE} if roles[0] else roles[1] == {Role.LENGTH}
+
+
+def _first_item(node: ast.expr) -> ast.expr:
+    return node.elts[0] if isinstance(node, ast.Tuple) and node.elts else node
 
 
 def has_four_axes(target: Target) -> bool:

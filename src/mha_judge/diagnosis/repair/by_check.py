@@ -114,7 +114,7 @@ def search(loaded: Loaded, check: Property, found: Found, spared: list[int]) -> 
             cause, from_the_text = triangle.excerpt, [triangle]
         with making_at_most(MOST_NUMBERS):
             edits = finder.best_few(cause, spared)
-            if not (edits or cause or from_the_text):
+            if not (edits or cause or from_the_text or found.crashes):
                 return _next_door(loaded, check, found)
     findings = []
     for edit in edits:
@@ -124,7 +124,10 @@ def search(loaded: Loaded, check: Property, found: Found, spared: list[int]) -> 
 
 
 def _next_door(loaded: Loaded, check: Property, found: Found) -> list[Finding]:
-    """The place of an edit in another file that mends the check. No repair is offered there."""
+    """The place of an edit in another file that mends the check. No repair is offered there.
+
+    It is not judged anew, and too many edits end a crash, so a crash is not followed there.
+    """
     for neighbour in neighbours_of(loaded):
         finder = CheckSearch(neighbour, check, found)
         is_called = any(map(finder.trace.function, finder.trace.steps))

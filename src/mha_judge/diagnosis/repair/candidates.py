@@ -6,13 +6,11 @@ import ast
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
 from itertools import combinations, islice, permutations, product
 
 from ...attention.problem import NAMES
 from ...messages import Message
 from ...recording.code import is_an_update, is_target, own_nodes, stored_names, variable
-from ...recording.recorder import Step
 from ...variants.cache import Stepped
 from ..tracing.fingerprints import BARE_PRODUCTS, D_S, PRODUCTS, UNSCALED
 from ..tracing.trace import Trace
@@ -44,12 +42,6 @@ class Candidates:
         self.off_limits, self.ranking = off_limits(trace.recorder), Ranking(trace)
         self.suspects = Suspects(trace)
         self._names = {variable(node) or getattr(node, "arg", "") for node in self.code.nodes}
-
-    @cached_property
-    def _first_square(self) -> Step | None:
-        """The first to make a number for each pair of tokens."""
-        square = (self.trace.problem.T,) * 2
-        return next((step for step in self.trace.made if step.kind.shape[-2:] == square), None)
 
     def ranked(self) -> list[Edit]:
         edits, functions_done = list(special_edits(self.trace)), set[ast.AST]()
@@ -183,7 +175,7 @@ class Candidates:
         is_copied = variable(node) and isinstance(self.code.parents[node], ast.Assign)
         contents = self.trace.contents(step) if is_made or is_copied else None
         is_known = contents and contents.quantities[0] in (PRODUCTS, BARE_PRODUCTS, D_S, *UNSCALED)
-        if is_known or (self.trace.table.knows_only_tokens and step is self._first_square):
+        if is_known or (self.trace.table.knows_only_tokens and step in self.trace.squares[:1]):
             for i, width in enumerate(editor.widths()):
                 yield 1.2 + i / 100, grouped(f"{editor.operand(node)} / {editor.root(width)}")
             for factor, sign in product(editor.named("float"), "*/"):

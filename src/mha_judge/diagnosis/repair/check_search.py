@@ -63,9 +63,9 @@ class CheckSearch:
         self.trace = Trace(*self.rerunner.record(text, problem), table, passing)
         gives_nan = self.trace.run.outcome.broke_down and not self.trace.usual
         self._spoils_every_call = gives_nan or found.stage == "split"
-        square = (step for step in self.trace.made if step.kind.shape[-2:] == (problem.T,) * 2)
         is_in_the_scores = check.name == "core" and found.stage in ("scores", "softmax")
-        self._suspects = {self.trace.code.line_of(step.node) for step in square if is_in_the_scores}
+        suspects = self.trace.squares if is_in_the_scores else []
+        self._suspects = {self.trace.code.line_of(step.node) for step in suspects}
         self._has_sinks = any("sink" in variable(node).lower() for node in self.trace.code.nodes)
         self._always_crashes = found.crashes and check.name == "core"
         nodes = (*self.trace.recorder.samples, *(step.node for step in self.trace.recorder.unended))

@@ -110,6 +110,11 @@ class Flow:
                     first.setdefault(quantity, step)
         return {q: step for q, step in first.items() if counts[q] >= self.table.count(q)}
 
+    @cached_property
+    def squares(self) -> list[Step]:
+        """The steps that make a number for each pair of tokens."""
+        return [step for step in self.made if step.kind.shape[-2:] == (self.problem.T,) * 2]
+
     # ---- Where a step's value came from
 
     def function(self, step: Step) -> ast.AST | None:
