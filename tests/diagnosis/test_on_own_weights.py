@@ -257,3 +257,11 @@ def test_a_norm_over_the_tokens_is_a_fault_without_any_mask():
     report = check(write("attempt.py", source + helper))
     assert report.verdict == "WA"
     assert report.diagnosis[0].line == line_of(source + helper, "return M *")
+
+
+def test_a_second_scale_is_named_where_it_is_applied():
+    pytest.importorskip("torch")
+    source = FUSED_AND_NORMED.replace("self.q_norm(q)", "self.q_norm(q) * self.scale")
+    source = source.replace("        self.qkv =", "        self.scale = 0.2\n        self.qkv =")
+    [hint] = check(write("attempt.py", source)).diagnosis
+    assert hint.line == line_of(source, "* self.scale")

@@ -15,12 +15,19 @@ ALL_COLUMNS = (
     "torch.cat([front * cos - back * sin, front * sin + back * cos], dim=-1) => "
     "x * angles.cos() + torch.stack([-x[..., 1::2], x[..., ::2]], -1).flatten(-2) * angles.sin()",
 )
+NO_OFFSET = (
+    "torch.arange(start, start + T) => start",
+    "seen = 0 if past_kv is None else past_kv[0].shape[2] => start = torch.arange(T)",
+    "rotate(q, seen), rotate(k, seen) => rotate(q, start), rotate(k, start)",
+    "T, seen + T, dtype=torch.bool).triu(seen + => T, k.size(2)).bool().triu(k.size(2) - T +",
+)
 IN_ONE_LINE = "self.split(x @ self.Wq + self.bq) => (x @ self.Wq).reshape(self.h)"
 SLIPS = [  # a right file, its changes, and words on the faulty line
     (DECODER, ALL_COLUMNS, "torch.cat([angles"),
     (DECODER, ["front * sin + back * cos => front * sin + back"], "sin + back"),
     (DECODER, [".triu(seen + 1) => .triu(seen + T + 1)"], "seen + T + 1"),
     (DECODER, ["start, start + T => start, T + T"], "T + T"),
+    (DECODER, NO_OFFSET, "start = torch.arange"),
     (FUSED, ["3 * config.n_embd => 2 * config.n_embd"], "2 * config"),
     (FUSED, ["self.qkv(x) => self.n_head(x)"], "self.n_head(x)"),
     (CROSS, ["K.transpose(2, 3) => K"], "S = Q @ K"),

@@ -230,8 +230,8 @@ def _place(core: Core, product: Operation, operations: list[Operation]) -> Excer
     scaling = [op for op in operations if op.scalar not in (None, 1.0) and op.line]
     lines = list(dict.fromkeys(op.line for op in scaling)) or [product.line]
     is_fused = any("softmax" in op.name and op.line == product.line for op in operations)
-    if is_fused and len(lines) > 1:  # the kernel's own scale is right
-        lines = [line for line in lines if line != product.line]
+    if is_fused and len(lines) == 2 and product.line in lines:  # the kernel's own scale is right
+        return target.excerpt_at(next(line for line in lines if line != product.line))
     if len(lines) > 1:  # a cap has factors of its own, and either of two scales may be too many
         return None
     excerpt = target.excerpt_at(lines[0])

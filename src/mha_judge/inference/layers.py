@@ -70,7 +70,8 @@ def _misfit(instance: Any, p: Problem) -> str:
     for slot in weight_slots(instance):
         attribute = slot.path.partition(".")[0]
         is_named = names.layer(attribute) in ("Q", "K", "V", "O", "QKV") and len(slot.shape) == 2
-        if is_named and min(slot.shape) % p.d_k:
+        is_one_part = "qkv" in attribute.lower() and slot.shape == (p.d_model, p.d_model)
+        if is_named and (min(slot.shape) % p.d_k or is_one_part):
             return attribute
     return ""
 

@@ -88,9 +88,11 @@ def _first_item(node: ast.expr) -> ast.expr:
 
 
 def has_four_axes(target: Target) -> bool:
-    """Whether it has a call such as `transpose(0, 2, 1, 3)`, which one sequence would not need."""
-    calls = (node for node in target.nodes if isinstance(node, ast.Call))
-    return any(sorted(map(ast.unparse, call.args)) == list("0123") for call in calls)
+    """As `transpose(0, 2, 1, 3)` and `mask[:, None, None, :]` show. One sequence needs three."""
+    orders = (map(ast.unparse, node.args) for node in target.nodes if isinstance(node, ast.Call))
+    indices = (node.slice for node in target.nodes if isinstance(node, ast.Subscript))
+    has_four_indices = any(len(getattr(index, "elts", ())) == 4 for index in indices)
+    return has_four_indices or any(sorted(order) == list("0123") for order in orders)
 
 
 def _attributes(parameter: Parameter, target: Target) -> Iterator[str]:

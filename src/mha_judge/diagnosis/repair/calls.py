@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Callable
 from itertools import combinations, permutations
 from operator import eq
 
 from ...recording.code import variable
 from ...recording.kinds import UNKNOWN
+from ...variants import cache
 from .additions import transposed
 from .edit import grouped
 from .editor import Editor, Rewrites, sign_of
@@ -111,9 +113,16 @@ def _positions_from_an_offset(editor: Editor, call: Call) -> Rewrites:
         count, *rest = call.arguments
         if isinstance(length := call.node.args[0], ast.BinOp) and sign_of(length) == "-":
             yield 0.8, call.given(editor.text(length.right), editor.text(length.left), *rest)
-        yield from ((1.0, call.given(at, f"{at} + {count}", *rest)) for at in editor.offsets)
+        starts = *editor.offsets, *_lengths_of_caches(editor)
+        yield from ((1.0, call.given(at, f"{at} + {count}", *rest)) for at in starts)
         yield from ((1.0, call.given(f"{end} - {count}", end, *rest)) for end in editor.offsets)
         yield from ((1.0, call.given(f"{count} + {more}", *rest)) for more in editor.ints)
+
+
+def _lengths_of_caches(editor: Editor) -> list[str]:
+    """Where no variable holds it. A cache is None in the first call, and then keys and values."""
+    caches = [name for name in editor.named("NoneType") if re.search(cache.NAMES_IT, name)]
+    return [f"(0 if {c} is None else {c}[0].shape[{axis}])" for c in caches for axis in (-2, 1)]
 
 
 def _exponents_of_a_rotation(editor: Editor, call: Call) -> Rewrites:

@@ -252,7 +252,9 @@ class Locator:
     def _spoilt_table(self, fault: Step) -> Step | None:
         """The mask or table that a right line may only be using. One that hides rightly is none."""
         trace = self.trace
-        if fault is trace.failure or not (table := trace.given_table(fault)):
+        if fault is trace.failure or trace.has_a_wrong_turn:
+            return None
+        if not (table := trace.given_table(fault)):
             return None
         visible = trace.problem.visible()
         if visible is None or fault.numbers is None:
