@@ -528,3 +528,8 @@ def test_a_cache_with_room_for_one_sequence_is_not_tested_on_a_batch():
 def test_the_types_of_a_models_layers_need_no_default():
     kind = "self.is_local = config.layer_types[0] == 'sliding_attention'"
     assert Judged(text(DECODER, configured(kind))).verdict == "AC"
+
+
+def test_a_setting_that_the_judge_leaves_out_gets_the_default_of_get():
+    scaling = "self.factor = config.get('rope_scaling', {}).get('factor', 1)"
+    assert Judged(text(DECODER, configured(scaling))).verdict == "AC"

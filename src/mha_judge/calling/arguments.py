@@ -41,7 +41,8 @@ class Settings:
     __getitem__ = __getattr__
 
     def get(self, name: str, default: Any = None) -> Any:
-        return getattr(self, name, default)
+        value = getattr(self, name, None)
+        return default if value is None else value  # the judge's None only means "left out"
 
 
 @dataclass(frozen=True)
