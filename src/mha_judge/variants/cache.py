@@ -236,10 +236,14 @@ class Cache(Variant):
 
     def allows(self, callee: Callee, problem: Problem) -> bool:
         count = sum(isinstance(feature, Stepped) for feature in problem.features)
-        if count and problem.batch_index is not None and _has_room_for_one(callee, problem):
+        if count == 0:
+            return True
+        if count > 1 or not problem.is_self_attention:
+            return False
+        if problem.batch_index is not None and _has_room_for_one(callee, problem):
             callee.cannot_test("cache+batch", Message("its cache has room for only one sequence"))
             return False
-        return count == 0 or (count == 1 and problem.is_self_attention)
+        return True
 
 
 def _has_room_for_one(callee: Callee, in_a_batch: Problem) -> bool:
