@@ -19,7 +19,7 @@ from .edit import THEN, Change, Edit, after, grouped, ungrouped
 from .editor import Editor, Rewrites
 from .moves import moves
 from .off_limits import off_limits
-from .ranking import WORD, Ranking, edited, is_a_swap
+from .ranking import WORD, Ranking, edited, swapped_axes
 from .rewrites import rewrites
 from .special import special_edits
 from .suspects import Suspects
@@ -123,7 +123,7 @@ class Candidates:
         """What nobody would write there, as in `S = S`, `h // h` or `heads.append(heads)`."""
         outer, texts = self.code.parents[node], {"", self.code.of(node)}
         cancels = isinstance(getattr(outer, "op", None), (ast.FloorDiv, ast.Sub))
-        if cancels or is_a_swap(outer) or isinstance(outer, ast.Assign):
+        if cancels or swapped_axes(outer) or isinstance(outer, ast.Assign):
             sides = (side for side in ast.iter_child_nodes(outer) if isinstance(side, ast.expr))
             texts.update(map(self.code.of, sides))
         if isinstance(outer, ast.Call) and getattr(outer.func, "attr", "") == "append":

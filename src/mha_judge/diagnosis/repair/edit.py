@@ -85,15 +85,17 @@ class Edit(NamedTuple):
 
     def only_turns_signs(self, code: Code) -> bool:
         """Whether it keeps every name, number and operator, but for `+` and `-`."""
-        old = " ".join(code.data[change.start : change.end].decode() for change in self.changes)
-        new = " ".join(change.text for change in self.changes)
+        old, new = self._old_and_new(code)
         return sorted(UNSIGNED.findall(old)) == sorted(UNSIGNED.findall(new))
 
     def keeps_its_length(self, code: Code) -> bool:
         """Whether it has as many names and numbers as before, as the mend of a slip mostly has."""
-        old = (code.data[change.start : change.end].decode() for change in self.changes)
-        new = (change.text for change in self.changes)
-        return len(TERM.findall(" ".join(old))) == len(TERM.findall(" ".join(new)))
+        old, new = self._old_and_new(code)
+        return len(TERM.findall(old)) == len(TERM.findall(new))
+
+    def _old_and_new(self, code: Code) -> tuple[str, str]:
+        old = " ".join(code.data[change.start : change.end].decode() for change in self.changes)
+        return old, " ".join(change.text for change in self.changes)
 
     def adds_within(self, code: Code) -> bool:
         """Whether it adds to a mere part of an expression."""

@@ -49,10 +49,10 @@ class Editor:
 
     def _may_count_tokens(self, name: str) -> bool:
         """Whether it may grow with a cache: it is no other size, nor set once and for all."""
-        stores = (node for node in self.code.nodes if is_target(node) and variable(node) == name)
-        if name.startswith("self.") and all(map(self.code.is_in_constructor, stores)):
+        if len(name) > 1 and role_of(name) not in (None, Role.LENGTH, Role.MAX_LENGTH):
             return False
-        return len(name) == 1 or role_of(name) in (None, Role.LENGTH, Role.MAX_LENGTH)
+        stores = (node for node in self.code.nodes if is_target(node) and variable(node) == name)
+        return not (name.startswith("self.") and all(map(self.code.is_in_constructor, stores)))
 
     def _helpers(self) -> list[str]:
         """The user's own functions and layers, which a value may have been meant to go through."""

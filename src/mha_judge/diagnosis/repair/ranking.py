@@ -123,13 +123,14 @@ class Ranking:
 
 
 def _swaps_an_axis_with_itself(call: ast.AST) -> bool:
-    return is_a_swap(call) and len({*map(ast.unparse, vars(call)["args"])}) == 1
+    return len({*map(ast.unparse, swapped_axes(call))}) == 1
 
 
-def is_a_swap(node: ast.AST) -> bool:
-    """Whether it is such as `x.transpose(1, 2)`."""
-    name = getattr(node.func, "attr", "") if isinstance(node, ast.Call) else ""
-    return name in ("transpose", "swapaxes") and len(vars(node)["args"]) == 2
+def swapped_axes(node: ast.AST) -> list[ast.expr]:
+    """The two arguments of such as `x.transpose(1, 2)`. Anything else has none."""
+    if isinstance(node, ast.Call) and getattr(node.func, "attr", "") in ("transpose", "swapaxes"):
+        return node.args if len(node.args) == 2 else []
+    return []
 
 
 def _offsets(trace: Trace) -> set[str]:
