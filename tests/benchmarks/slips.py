@@ -28,7 +28,7 @@ from mha_judge.run.verdicts import judge as judged
 QUICK_CASES = load_cases(kit.CASES, ["odd_sizes", "exp_overflows"])
 FILES = Path(__file__).resolve().parent
 JUDGE = [sys.executable, FILES.parents[1] / "judge.py"]
-SMALL = [f"--group={group}" for group in ("sample", "edge", "numeric", "random")]
+SMALL = [f"--group={group}" for group in ("sample", "edge", "numeric", "random", "form")]
 TURN = "transpose|swapaxes|permute|moveaxis"
 FUNCTIONS = """max>min max>sum sum>mean sum>max exp>exp2 exp>log sqrt>exp hstack>vstack dot>multiply
 hsplit>vsplit concatenate>stack append>extend extend>append zeros>ones inner>dot matmul>multiply

@@ -47,9 +47,9 @@ def random_problem(T: int, d_model: int, h: int, seed: int = 0) -> Problem:
     return Recipe(seed, T, d_model, h).with_scores_near(1).draw()
 
 
-ORDINARY = random_problem(
-    5, 6, 2
-)  # T, d_model, h and d_k all differ, and so does the size of a batch
+# T, d_model, h and d_k all differ, and so does the size of a batch.
+ORDINARY = random_problem(5, 6, 2)
+ONE_TOKEN = random_problem(1, 6, 2)
 
 
 def transparent(X: Array, h: int) -> Problem:

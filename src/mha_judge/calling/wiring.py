@@ -175,6 +175,8 @@ def _fill(slots: list[Slot], M: Array, axis: int | None, p: Problem) -> None:
     """Share the columns of M among the slots. Its rows run along their `axis`."""
     if not slots:
         return
+    if axis is not None and len(slots[0].shape) == 2 and slots[0].shape[axis] != len(M):
+        axis = 1 - axis  # an edit has put the sizes of a layer in the other order
     has_rows = axis is None or all(slot.shape[axis] == len(M) for slot in slots)
     has_size = sum(prod(slot.shape) for slot in slots) == M.size
     if not (has_rows and has_size) or M.shape[1] % len(slots):

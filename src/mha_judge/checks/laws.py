@@ -22,6 +22,8 @@ from ..messages import Joined, Message, lines
 from ..source.text import Declined, NotLoaded
 from ..variants import batch, cache, causal, mask
 
+DROPOUT = ("bernoulli", "native_dropout")
+
 
 class Unlawful(NotLoaded):
     """It breaks a law of attention, so it gets WA, though no case can be run."""
@@ -35,6 +37,13 @@ def held_to_laws(subject: Subject, refusal: Declined) -> NotLoaded:
     """For one whose numbers cannot be judged: a broken law, or the refusal with those that held."""
     if not _prepare(subject):
         return refusal
+    if subject.is_random(subject.probe):  # any two calls differ, so no law can be tested
+        found = _dropout_outside_training(subject)
+        return (
+            _unlawful(subject, Message("dropout is for training alone"), found)
+            if found
+            else refusal
+        )
     kept = []
     for test, law in LAWS.items():
         if found := test(subject):
@@ -43,6 +52,17 @@ def held_to_laws(subject: Subject, refusal: Declined) -> NotLoaded:
             kept.append(law)
     summary = Message("Its numbers were not judged. These laws held: {laws}.")
     return Declined(lines(refusal.text, summary.filled(laws=Joined(kept, Message("; ")))))
+
+
+def _dropout_outside_training(subject: Subject) -> Found | None:
+    if not subject.traits.is_module:
+        return None
+    runs = Runs(subject.prober.unjudged(), subject.convention, subject.probe)
+    if not (drops := [op for op in runs.record().operations if op.name in DROPOUT]):
+        return None
+    seen = Message("two calls on one input differ, after `eval()`")
+    cause = Message("this drops outside training too; make it depend on `self.training`.")
+    return fault(seen, "training", cause, runs.excerpt(drops[0]))
 
 
 def _unlawful(subject: Subject, law: Message, found: Found) -> Unlawful:

@@ -12,9 +12,11 @@ from ..attention.problem import BATCH, Problem
 from ..calling.arguments import MADE_FOR
 from ..calling.call import Ready
 from ..calling.convention import Convention
-from ..calling.form import ROOMY
+from ..calling.form import ROOMY, Roomy
 from ..calling.properties import Found, fault, held, limit
 from ..calling.wiring import OWN_WEIGHTS, width
+from ..core.positions import has_bias
+from ..core.subject import OnOwnWeights
 from ..inference.prober import Tried
 from ..inference.subject import Subject
 from ..messages import Message, Text
@@ -58,6 +60,28 @@ def scale_follows_its_own_width(subject: Subject) -> Found | None:
     seen = Message("where {name} is twice the tokens' width, {seen}", name=outer[0].name)
     cause = Message("divide by the root of a query's width, which need not be the tokens'.")
     return found._replace(sentence=seen.filled(seen=found.sentence), cause=cause)
+
+
+@check("any_heads", Message("its bias suits any number of heads"), "position_bias")
+def bias_suits_any_number_of_heads(subject: Subject) -> Found | None:
+    """ALiBi's slopes are often made for a power of 2 alone. Then the search passed over 6 heads."""
+    if not (isinstance(subject, OnOwnWeights) and subject.works and has_bias(subject.core)):
+        return None
+    h, d_k = subject.probe.h, subject.probe.d_k
+    if subject.traits.is_built or h % 3 == 0 or not subject.convention.takes(Role.HEADS):
+        return None
+
+    def with_heads(count: int) -> Tried:
+        others = (f for f in subject.always if not isinstance(f, Roomy))
+        always = replace(ROOMY, own=(count * d_k, count)), *others
+        return subject.prober.unjudged().attempt(subject.convention.with_form(always=always))
+
+    tried = with_heads(3 * h // 2)
+    if not tried.crash or tried.refused or with_heads(2 * h).crash or with_heads(h // 2).crash:
+        return None
+    seen = Message("with {h} heads, it crashes with {error}", h=3 * h // 2, error=tried.crash.brief)
+    cause = Message("it runs where their number is a power of 2. Each head needs a slope.")
+    return fault(seen, "scores", cause, crashes=True)
 
 
 @check("other_input_width", Message("its keys may come from tokens of another width"), "cross")

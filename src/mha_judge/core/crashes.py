@@ -155,7 +155,7 @@ def _other_calls(failure: Failure) -> Iterator[tuple[Convention, Problem]]:
             sizes.append(convention.with_form(always=(roomy, *others)))
             yield sizes[-1], ORDINARY
     tried, origins = _watched(failure.prober, convention, ORDINARY)
-    if any([*M.shape].count(tried.problem.T) > 2 for M in origins.last_operands):
+    if any([*M.shape].count(tried.problem.T) > 2 for M in origins.from_tokens.values()):
         return  # more tokens would fill the memory
     # As many tokens as heads or columns would hide a slip, so only what no size changes counts.
     fixed = set.intersection(*(_counts(failure.prober.built(sized)) for sized in sizes[:2]))

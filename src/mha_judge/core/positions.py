@@ -124,7 +124,7 @@ def broken_bias(core: Core, takes_a_mask: bool) -> Found | None:
     if _largest(bias + slopes * np.abs(distance)) < 10 * CLOSE and (slopes >= 0).all():
         if len(slopes) > 1 and np.ptp(slopes) < CLOSE:
             return unknown(Message("all its heads have one slope"))
-        return held(Message("it falls in a line with distance"))
+        return held(Message("it falls in a line with distance; any slopes are accepted"))
     if any(value.is_learned for op in core.between for value in op.inputs):
         return held(Message("it is learned"))
     declared = core.runs.prober.target.declared

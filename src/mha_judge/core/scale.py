@@ -24,6 +24,7 @@ from .structure import Core, Scores
 
 CLOSE = 4e-3  # the widths 128 and 130 differ by twice this
 SCALE_NAME = "(?i)scal|temp|multiplier|tau$|sqrt|denom|norm_?factor|coef"
+IS_A_BIAS = "(?:pos(?:ition)?|rel(?:ative)?(?:_att[a-z]*)?)_?bias"
 NOT_OF_SCORES = "(?i)rope|rotary|layer_?scale|emb|init|resid"
 
 
@@ -31,6 +32,19 @@ class Slope(NamedTuple):
     scores: Scores
     heads: frozenset[int]  # those whose weights it moves
     values: list[float]  # one for each row; NaN where a row is no softmax of the products
+    folded: list[list[Operation]]  # those on Q, and on K, since their layers or norms
+
+    @property
+    def value(self) -> float:
+        return float(np.median(self.values))
+
+    @property
+    def factors(self) -> list[float]:
+        return [_factor(operation) for operations in self.folded for operation in operations]
+
+    @property
+    def scale(self) -> float:
+        return self.value * prod(self.factors)
 
 
 def wrong_scale(core: Core) -> Found | None:
@@ -39,13 +53,12 @@ def wrong_scale(core: Core) -> Found | None:
     is_learned = any(map(_is_learned_factor, core.between))
     softmaxes = [operation for operation in core.between if "softmax" in operation.name]
     for slope in slopes:
-        value = float(np.median(slope.values))
-        is_even = np.allclose(slope.values, value, rtol=0.05)
+        is_even = np.allclose(slope.values, slope.value, rtol=0.05)
         if not (is_even or is_learned) or len(softmaxes) > len(core.weightings) * len(slopes):
             seen = Message("its weights are no softmax of its scores")
             return fault(seen, "softmax", at=core.runs.excerpt(_second(softmaxes, core)))
-        parts = [other.scores for other in slopes if other.heads & slope.heads]
-        if found := _compared(core, slope.scores, value, parts, is_learned):
+        parts = [other for other in slopes if other.heads & slope.heads]
+        if found := _compared(core, slope, parts, is_learned):
             return found
     return None if slopes else fault(Message("its weights do not follow its scores"), "softmax")
 
@@ -69,24 +82,22 @@ def _slope(core: Core, scores: Scores) -> Slope:
         fits = np.abs(rise - value * run).max() <= 0.05 * np.abs(rise).max()
         heads.add(head)
         values.append(value if fits else np.nan)
-    return Slope(scores, frozenset(heads), values)
+    folded = [list(_after_its_layer(core, operand)) for operand in scores.operands(core.base)]
+    return Slope(scores, frozenset(heads), values, folded)
 
 
-def _compared(
-    core: Core, scores: Scores, slope: float, parts: list[Scores], is_learned: bool
-) -> Found | None:
-    folded = [
-        op for operand in scores.operands(core.base) for op in _after_its_layer(core, operand)
-    ]
-    scale = slope * prod(map(_factor, folded))
-    widths = [_query_width(core, part) for part in parts]
+def _compared(core: Core, slope: Slope, parts: list[Slope], is_learned: bool) -> Found | None:
+    """`parts` are those whose products are added up, as a latent's and a rotary part's are."""
+    scores, scale, folded = slope.scores, slope.scale, [*slope.folded[0], *slope.folded[1]]
+    widths = [_query_width(core, part.scores) for part in parts]
     width = sum(width or 0 for width in widths)
-    if width and isclose(scale, width**-0.5, rel_tol=CLOSE):
+    if _suits(scale, width):
         return None
     if is_learned or any(map(_is_learned_factor, folded)):
         return unknown(Message("it is learned"))
-    ungained = slope * prod(min(_factor(op), 1) for op in folded)
-    has_gains = width and isclose(ungained, width**-0.5, rel_tol=CLOSE) and _has_gains(core, scores)
+    if all(map(_suits, (part.scale for part in parts), widths)):
+        return unknown(Message("each part of a query is scaled by its own width, not by the sum"))
+    has_gains = _has_gains(core, slope, width)
     if None in widths or has_gains or _is_cosine(core, scores) or _is_chosen(core, scale):
         return unknown(Message("it is {scale:.4g}, which may be its author's choice", scale=scale))
     seen = Message(
@@ -100,6 +111,10 @@ def _compared(
         return fault(seen, "scores")
     product = core.base.products[scores.place].operation
     return fault(seen, "scores", at=_place(core, product, [*folded, *core.between]))
+
+
+def _suits(scale: float, width: int | None) -> bool:
+    return bool(width and isclose(scale, width**-0.5, rel_tol=CLOSE))
 
 
 # ---- Factors in Q and K
@@ -133,12 +148,13 @@ def _is_learned_factor(operation: Operation) -> bool:
     return operation.name in ("mul", "div") and any(v.shape[-1:] in ((), (1,)) for v in learned)
 
 
-def _has_gains(core: Core, scores: Scores) -> bool:
-    """Whether Q and K are normed, and then both made larger, as a norm's fixed gains would."""
-    operands = scores.operands(core.base)
+def _has_gains(core: Core, slope: Slope, width: int) -> bool:
+    """Whether it is right but for a factor above 1 on both Q and K, after their norms."""
+    operands = slope.scores.operands(core.base)
     is_normed = all(any(map(_is_norm, way_back(value, until=is_product))) for value in operands)
-    gains = ([*map(_factor, _after_its_layer(core, value))] for value in operands)
-    return is_normed and all(max(each, default=1) > 1 for each in gains)
+    are_larger = all(max(map(_factor, each), default=1) > 1 for each in slope.folded)
+    ungained = slope.value * prod(min(factor, 1) for factor in slope.factors)
+    return is_normed and are_larger and _suits(ungained, width)
 
 
 def _is_cosine(core: Core, scores: Scores) -> bool:
@@ -195,8 +211,9 @@ def _query_width(core: Core, scores: Scores) -> int | None:
 
 
 def _is_chosen(core: Core, scale: float) -> bool:
-    """Whether a parameter or a setting gives it; or it is 1 beside a learned bias, as in T5."""
+    """Whether a parameter or a setting gives it; or it is 1 beside a position bias, as in T5."""
     has_bias = any(op.name == "add" and any(v.is_learned for v in op.inputs) for op in core.between)
+    has_bias |= core.runs.prober.target.declared.mentions(IS_A_BIAS)  # another layer may own it
     if has_bias and isclose(scale, 1, rel_tol=CLOSE):
         return True
     for name, value in _settings(core):

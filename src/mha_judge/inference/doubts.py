@@ -21,7 +21,7 @@ from ..arrays.slots import slots, weight_slots
 from ..attention import forward
 from ..attention.answer import model_key
 from ..attention.problem import Problem
-from ..attention.recipes import ORDINARY, head_counts, random_problem, transparent
+from ..attention.recipes import ONE_TOKEN, ORDINARY, head_counts, random_problem, transparent
 from ..calling.arguments import UnknownSetting
 from ..calling.convention import Convention, Origin
 from ..calling.form import ROOMY
@@ -414,8 +414,7 @@ def _draws_weights(failure: Failure) -> bool:
     """Whether it draws new weights in each call. On one token, dropout only scales or drops."""
     if failure.tried.output is None:
         return False
-    alone = random_problem(1, 6, 2)
-    first, second = (failure.prober.attempt(failure.convention, alone, seed=n) for n in (0, 1))
+    first, second = (failure.prober.attempt(failure.convention, ONE_TOKEN, seed=n) for n in (0, 1))
     if first.output is None or second.output is None or np.array_equal(first.output, second.output):
         return False
     factors = (first.output / forward.evaluate(first.problem).O).round(4)
@@ -464,7 +463,7 @@ def _is_plainly_wrong(failure: Failure) -> bool:
     has_our_weights = convention.is_projected or "W_Q" in convention.own_names
     if not (has_our_weights or convention.origin is Origin.FUNCTION):
         return False
-    simpler = [transparent(ORDINARY.X, 2), random_problem(1, 6, 2), random_problem(5, 6, 1)]
+    simpler = [transparent(ORDINARY.X, 2), ONE_TOKEN, random_problem(5, 6, 1)]
     prober = failure.prober
     return any(prober.built_in(prober.attempt(convention, p), p) is not None for p in simpler)
 

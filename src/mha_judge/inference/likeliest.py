@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import NamedTuple
 
-from ..attention.recipes import ORDINARY
+from ..attention.recipes import ONE_TOKEN, ORDINARY
 from ..calling.layouts import BATCH_FIRST, BY_HEAD, SEQUENCE_FIRST, SINGLE
 from ..source.names import Role
 from ..variants import batch
@@ -51,6 +51,14 @@ def likeliest(prober: Prober, failed: list[Tried]) -> Tried:
             return tried
         if (tried is best or _has_usual_layout(tried)) and held.has_projections:
             projecting.append(tried)
+    if best.output is not None and not prober.attempt(best.convention, ONE_TOKEN).right:
+        # No score counts there, so a wiring that is right on it has found V and O.
+        alike = (t for t in _rivals(best, failed) if t.convention.layout == best.convention.layout)
+        rewired = (t for t in alike if t.convention.wiring != best.convention.wiring)
+        if right := next(
+            (t for t in rewired if prober.attempt(t.convention, ONE_TOKEN).right), None
+        ):
+            return right
     if prober.target.is_module and best.crash:  # one sequence may get further only by chance
         projecting.sort(key=lambda tried: tried.convention.layout == SINGLE)
     return next(iter(projecting), best)

@@ -12,14 +12,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ..attention.problem import Feature
-from ..attention.recipes import ORDINARY, random_problem
+from ..attention.recipes import ONE_TOKEN, ORDINARY
 from ..calling.convention import Convention
 from ..calling.form import Sizes
 from ..calling.layouts import SINGLE, WeightLayout
 from ..calling.wiring import HEAD_BY_HEAD
 from ..messages import Message
 from ..source.names import Role
-from ..variants import VARIANTS, batch, cache, mask
+from ..variants import VARIANTS, batch, cache, cross, mask
 from ..variants.parameters import Fixed
 from ..variants.variant import Variant
 from .candidates import conventions, own_sizes
@@ -33,7 +33,6 @@ MOST_ATTEMPTS = 1500  # about what fits in the time below, so that a quick machi
 MOST_SECONDS = 6.0  # of the processor's time, so that the search is never the cause of a TLE
 SAME_ERRORS = 3  # from other suppliers of a parameter, which then is not to blame
 ENOUGH_RUNNING = 6  # suppliers, of a variant that will try them all itself
-ONE_TOKEN = random_problem(1, 6, 2)
 
 
 class Found(NamedTuple):
@@ -49,7 +48,8 @@ def search(prober: Prober, signature: Signature) -> Found:
         if _ignores_its_heads(prober, tried):
             continue
         built_in = prober.built_in(tried)
-        if built_in is not None and not _passed_by_luck(prober, tried.convention, failed):
+        is_right = built_in is not None and not _has_traded_q_and_k(prober, tried)
+        if is_right and not _passed_by_luck(prober, tried.convention, failed):
             return Found(tried, built_in)
         if tried.ran_away and tried.convention == prober.last_try:
             return Found(tried, None)
@@ -196,6 +196,16 @@ def _ignores_its_heads(prober: Prober, tried: Tried) -> bool:
     with_one = convention.supplying(dict.fromkeys(counts, Fixed(1)))
     output = prober.attempt(with_one).output
     return output is not None and np.array_equal(output, tried.output)
+
+
+def _has_traded_q_and_k(prober: Prober, tried: Tried) -> bool:
+    """Whether its layer for Q plays K, as with K Qᵀ. Keys from another sequence show that up."""
+    convention = tried.convention
+    roles = zip(convention.wiring.layers, convention.wiring.parts)
+    if ("Q", "K") not in ((layer.named_parts, parts) for layer, parts in roles):
+        return False
+    other = prober.attempt(convention, tried.problem.adding(cross.OTHER_KEYS))
+    return other.differs_from(tried) and prober.built_in(other, other.problem) is None
 
 
 def _passed_by_luck(prober: Prober, convention: Convention, failed: list[Tried]) -> bool:

@@ -156,7 +156,9 @@ def _page(judgement: Judgement, rerun: str, every_case: bool) -> Iterator[Line]:
     yield from (opening := opening_lines(judgement, every_case))
     if failure and not opening:
         last = verdict_line(failure.verdict, "", judgement.is_judged)
-        yield from (*outcome_lines(failure.outcome), Line(), last)
+        yield from (*outcome_lines(failure.outcome), Line())
+        placed = [finding for finding in findings if finding.excerpt]  # for a broken law
+        yield from (*finding_lines(placed, Form(), ""), last)
         return
     if not failure:
         yield from (*_race(results), *_covered(judgement, every_case))

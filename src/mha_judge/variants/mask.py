@@ -413,7 +413,9 @@ def _fails_on_any_mask(callee: Callee, parameter: Parameter, attempts: list[Atte
         return False
     if not crash.is_refusal and (crash.is_unavoidable or crash.tests_truth):
         return True
-    return parameter.is_named(PLAIN_NAME) and not all(attempt.refused for attempt in attempts)
+    is_a_mask = parameter.is_named(".*masks?") and _must_work(callee, parameter)
+    is_a_mask |= parameter.is_named(PLAIN_NAME)
+    return is_a_mask and not all(attempt.refused for attempt in attempts)
 
 
 def _wants_an_object(callee: Callee, parameter: Parameter, crash: Crash) -> bool:

@@ -128,7 +128,9 @@ def _given(callee: Callee) -> Coverage | None:
             return None
         window = windows[0]
     detail = Message("{name} = {w} shows {seen}", name=parameter.name, w=w, seen=window.words)
-    return Coverage([window], detail, [p.name for p in (*sizes, *callee.suppliers(Switch))])
+    varied = [p.name for p in (*sizes, *callee.suppliers(Switch))]
+    is_two_sided = window.ahead not in (0, UNBOUNDED) and not callee.probe.has(Causal)
+    return Coverage([window], detail, varied, [Message("a window each way")] * is_two_sided)
 
 
 def meanings(w: int, is_causal: bool) -> list[Window]:

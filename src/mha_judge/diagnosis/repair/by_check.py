@@ -28,6 +28,7 @@ from ..tracing.next_door import neighbours_of
 from ..tracing.rerun import Rerunner
 from ..tracing.rotation import mistake_in_rotation
 from ..tracing.trace import Trace
+from ..tracing.whole_call import turned_otherwise
 from .check_search import OF_A_CORE, CheckSearch, shows_its_cause
 from .edit import Edit
 from .fixes import fixes_for
@@ -107,6 +108,9 @@ def search(loaded: Loaded, check: Property, found: Found, spared: list[int]) -> 
         from_the_text = [replace(plain, stages=[found.stage])] if plain else []
         if plain and not finder.trace.idle:  # no edit brings a parameter into use
             return from_the_text
+        if seen := turned_otherwise(finder.trace):  # an edit may yet show a cause further back
+            at = excerpt_of(seen.step.node, code, source)
+            from_the_text = [Finding([found.stage], [seen.sentence], excerpt=at)]
         if check.feature == RotaryPositions.name and (seen := mistake_in_rotation(finder.trace)):
             cause = excerpt_of(seen.step.node, code, source)
             from_the_text = [Finding([found.stage], [seen.sentence], excerpt=cause)]

@@ -287,7 +287,8 @@ class Candidates:
         """What differs only by its names: later statements, or items of one tuple or call."""
         function = self.code.function(statement)
         assignments = [n for n in self.ranking.assignments if self.code.function(n) is function]
-        groups: list[Sequence[ast.AST]] = [assignments]
+        copies = (n for n in assignments if variable(n.value) and self.code.is_in_constructor(n))
+        groups: list[Sequence[ast.AST]] = [list({*assignments} - {*copies})]  # alike by chance
         for node in own_nodes(statement):
             if isinstance(node, (ast.Tuple, ast.Call)):
                 groups.append(node.elts if isinstance(node, ast.Tuple) else node.args)

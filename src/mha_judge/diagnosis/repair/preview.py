@@ -238,5 +238,7 @@ def _shift_apart(before: Array, after: Array) -> bool:
     if before.ndim < 2 or before.shape[-1] < 3:
         return False
     with np.errstate(all="ignore"):
-        gaps = after - before, np.log(after / before)
-        return any(np.allclose(gap, gap[..., :1]) and np.ptp(gap) > 1e-6 for gap in gaps)
+        terms, factors = after - before, np.log(after / before)
+        is_no_scale = np.ptp(factors) > 1e-6  # one factor for all rows would be that
+        by_row = [np.allclose(gap, gap[..., :1]) for gap in (terms, factors)]
+        return bool(by_row[0] or (by_row[1] and is_no_scale))

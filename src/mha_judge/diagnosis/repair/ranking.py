@@ -177,5 +177,7 @@ def edited(code: Code, node: ast.AST, edit: Edit) -> str:
 
 @lru_cache(256)
 def _outline(text: str) -> str:
-    """The text without its names, brackets and spaces."""
-    return re.sub("[() ]", "", WORD.sub("x", text))
+    """The text without its names, brackets and spaces. The letters of an einsum are no names."""
+    pieces = re.split("['\"]", text)
+    pieces[::2] = (WORD.sub("x", piece) for piece in pieces[::2])
+    return re.sub("[() ]", "", "".join(pieces))

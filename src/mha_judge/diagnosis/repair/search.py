@@ -135,7 +135,8 @@ class Search:
             found = self._better_at_the_source(found, edits[edits.index(found.edit) + 1 :])
         if not (self._passes_all(found.score) or self._is_a_guess(found)):
             rest = edits[:MOST_EDITS]
-            if found.score.passed:  # only a plainer edit is worth a second search
+            if found.score.passed and not found.edit.drops_an_operation(self.code):
+                # Only a plainer edit is worth a second search.
                 rest = [edit for edit in rest if edit.keeps_its_length(self.code)]
             found = self._one_that_passes(rest, found.score.passed) or found
         if self._is_a_guess(found):

@@ -83,14 +83,15 @@ class Locator:
         failure, crash = self.trace.failure, self.trace.crash
         if not (failure and crash):
             return self.at([], None)
+        if cause := self._plain_crash():
+            return cause
         operands = self.trace.recorder.operands(failure)
         if crash.missing_attribute and operands and inspect.isbuiltin(operands[0].value):
             sentence = Message("this method is never called: its brackets are missing.")
             return self.at([], self.trace.origin(operands[0]).node, sentence)
         is_on_a_number = any(part.kind.is_scalar for part in operands)  # it may be the wrong one
         is_misspelt = crash.missing_name or (crash.missing_attribute and not is_on_a_number)
-        is_its_own = is_misspelt or crash.misfits(failure.node)
-        return self.at([], failure.node if is_its_own or self._has_only_ours(failure) else None)
+        return self.at([], failure.node if is_misspelt or self._has_only_ours(failure) else None)
 
     def _has_only_ours(self, step: Step) -> bool:
         """Whether all that it works on is numbers that the judge gave to the constructor."""
@@ -206,6 +207,8 @@ class Locator:
             return self.at([trace.stage_of(fault)], fault.node, Narrator(trace).symptom(fault))
         if plain := self.plain_fault():
             return plain
+        if cause := self._plain_crash():
+            return cause
         if trace.late_mask:
             sentence = Message("it hides keys after the softmax has given them weight.")
             return self.at(["scores"], trace.late_mask.node, sentence)
@@ -228,6 +231,21 @@ class Locator:
         return self.at(
             self._with_mask(stages, fault, noticed), fault.node, Narrator(trace).symptom(fault)
         )
+
+    def _plain_crash(self) -> Finding | None:
+        """At a call with the wrong parameters, or at the `/` that made a float of a size."""
+        trace, failure, crash = self.trace, self.trace.failure, self.trace.crash
+        if not (failure and crash and isinstance(crash.error, TypeError)):
+            return None
+        if crash.misfits(failure.node):
+            return self.at([], failure.node, basis=Basis.PLAIN_FACT)
+        given = (part for part in trace.recorder.operands(failure) if type(part.value) is float)
+        for origin in (trace.origin(part) for part in given if part.value.is_integer()):
+            is_a_quotient = isinstance(getattr(origin.node, "op", None), ast.Div)
+            if is_a_quotient and all(type(n.value) is int for n in trace.recorder.operands(origin)):
+                sentence = Message("`/` gives a float, but a size must be an int.")
+                return self.at(["shape"], origin.node, sentence, basis=Basis.PLAIN_FACT)
+        return None
 
     def misplaced_triangle(self) -> Finding | None:
         if not (call := self.trace.top_left_triangle):

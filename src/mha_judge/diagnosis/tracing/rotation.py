@@ -53,7 +53,7 @@ def _positions_of_heads(trace: Trace) -> Mistaken | None:
 
 def _rows_of_tables(trace: Trace, step: Step) -> set[int]:
     """The lengths of the axes along which they change, but for the last."""
-    tables = [table.numbers for table in _tables(trace, step) if table.numbers is not None]
+    tables = [table.numbers for table in tables_in(trace, step) if table.numbers is not None]
     return {M.shape[axis] for M in tables for axis in range(M.ndim - 1) if np.ptp(M, axis).any()}
 
 
@@ -68,7 +68,7 @@ def _reads_a_size(step: Step, size: int) -> bool:
 def _turned_twice(trace: Trace) -> Mistaken | None:
     """The step that turns keys from the cache, which were turned before they went into it."""
     step = trace.unknown
-    if not (step and trace.problem.calls() and trace.usual and _tables(trace, step)):
+    if not (step and trace.problem.calls() and trace.usual and tables_in(trace, step)):
         return None
     given = trace.quantities(trace.inputs(step))
     if given[TURNED[1]] <= sum(given.values()) / 3:
@@ -100,7 +100,7 @@ def _gives_turned_queries(trace: Trace, call: Step) -> bool:
     return any(held and TURNED[0] in held.quantities for held in contents)
 
 
-def _tables(trace: Trace, step: Step) -> list[Step]:
+def tables_in(trace: Trace, step: Step) -> list[Step]:
     """The fixed tables that it multiplies data by."""
     if not (isinstance(step.node, ast.BinOp) and isinstance(step.node.op, ast.Mult)):
         return []
