@@ -413,3 +413,34 @@ def test_flex_attention_has_a_core(scale, verdict):
         "(P @ V) => H",
     )
     assert check(write("attempt.py", source)).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("count", "verdict"), [("heads", "AC"), ("2 ** int(math.log2(heads))", "RE")]
+)
+def test_a_bias_must_suit_a_number_of_heads_that_is_no_power_of_two(count, verdict):
+    source = text(CROSS, *EXTRAS["ALiBi"], f"1.0, heads + 1 => 1.0, {count} + 1")
+    assert check(write("attempt.py", source)).verdict == verdict
+
+
+def test_a_scale_for_each_part_of_a_query_is_its_authors_choice():
+    changes = "K.mT + => K.mT / self.d_k**0.5 +", "place[:, None].mT => place[:, None].mT / r**0.5"
+    source = text(
+        LATENT, *changes, "S = S / Q.shape[-1] ** 0.5 => pass", "  Q = =>   r = place.size(-1); Q ="
+    )
+    judged = Judged(source, checks=["core", "scale"])
+    assert judged.verdict == "AC" and "its own width" in judged.untested["scale"]
+
+
+@pytest.mark.parametrize(("name", "verdict"), [("position_bias", "AC"), ("extra", "WA")])
+def test_scores_may_go_unscaled_beside_a_position_bias_that_it_is_given(name, verdict):
+    adding = before_the_mask(f"S = S if {name} is None else S + {name}")
+    changes = f"mask=None => mask=None, {name}=None", " / math.sqrt(self.d_k) => ", adding
+    assert Judged(text(CROSS, *EXTRAS["a gate"], *changes), checks=["core"]).verdict == verdict
+
+
+def test_dropout_outside_training_is_named_though_it_hides_the_core():
+    source = text(LATENT, "P = S.softmax(-1) => P = nn.functional.dropout(S.softmax(-1), 0.2)")
+    report = check(write("attempt.py", source))
+    assert (report.verdict, report.diagnosis[0].line) == ("WA", line_of(source, "P = "))
+    assert "self.training" in run("attempt.py").stdout

@@ -265,3 +265,25 @@ def test_a_second_scale_is_named_where_it_is_applied():
     source = source.replace("        self.qkv =", "        self.scale = 0.2\n        self.qkv =")
     [hint] = check(write("attempt.py", source)).diagnosis
     assert hint.line == line_of(source, "* self.scale")
+
+
+@pytest.mark.parametrize("is_next_door", [False, True])
+def test_positions_that_start_again_are_named_where_no_edit_mends_them(is_next_door):
+    source = text(
+        "module_decoder", *WITH_A_NORM, ", seen) => )", "x, start) => x)", "start, start + => "
+    )
+    source = source.replace("torch.ones(T) ", "torch.ones(T, ").replace("rotate", "apply_rope")
+    if is_next_door:
+        top, layer = source.split("class Attention")
+        write("positions.py", top)
+        source = f"from positions import apply_rope, nn, torch\nclass Attention{layer}"
+    [hint] = check(write("attempt.py", source)).diagnosis
+    assert hint.line == line_of(source, "q, k = ") and "cache's length" in hint.message
+
+
+@pytest.mark.parametrize("extra", [[], NORMED], ids=["plain", "on its own weights"])
+def test_a_size_that_is_a_float_is_named_where_it_is_divided(extra):
+    source = text(CROSS, *extra, "d_model // heads => d_model / heads")
+    source = source.replace("RMSNorm(self.d_k)", "RMSNorm(d_model // heads)")
+    report = check(write("attempt.py", source))
+    assert (report.verdict, report.diagnosis[0].line) == ("RE", line_of(source, "/ heads"))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 from math import prod
 from typing import Any
 from zlib import crc32
@@ -24,6 +24,7 @@ SPARE_LENGTH = 2
 # The orders in which a layer's outputs may run: by part (Q, K, V), by head, and within a head.
 ORDERS = ("phk", "hpk", "kph", "pkh", "hkp", "khp")
 GAIN = r"(?i)(?:norm|\bln)[^.]*(?:\.(?:weight|scale|gamma|g|w))?$|gamma$"
+MOST_KEPT = 64  # drawn weights; to draw them anew would take longer than the call
 MERGES = ("hk", "kh", "reversed")
 PART_BY_PART, HEAD_BY_HEAD, INTERLEAVED = "phk", "hpk", "pkh"
 
@@ -88,7 +89,7 @@ class Wiring:
         slots = weight_slots(instance) if self.layers or self.draws else []
         for slot in slots:
             if self.draws and TORCH.is_parameter(slot.value):
-                _draw(slot)
+                slot.put(_drawn(slot.path, slot.shape))
         has_output_layer = True
         for layer, parts in zip(self.layers, self.parts):
             W, b = self._weights(parts, p)
@@ -136,19 +137,19 @@ class Wiring:
 OWN_WEIGHTS = Wiring(unknown=Message("it is judged on its own weights"), draws=True)
 
 
-def _draw(slot: Slot) -> None:
-    """Give it numbers that no seed of its own changes, and that leave no path closed by zeros.
+@lru_cache(MOST_KEPT)
+def _drawn(path: str, shape: tuple[int, ...]) -> Array:
+    """Numbers for a weight: no seed of its own changes them, and no zeros close a path.
 
     A norm's gains are all 1, since a norm may rightly come after a rotation.
     """
-    sizes = [size for size in slot.shape if size > 1]
-    random = np.random.RandomState(crc32(slot.path.encode()))
-    if re.search(GAIN, slot.path) or (len(sizes) < 2 and slot.path.endswith("weight")):
-        slot.put(np.ones(slot.shape))
-    elif len(sizes) < 2:
-        slot.put(random.uniform(0.2, 0.8, slot.shape))
-    else:
-        slot.put(random.standard_normal(slot.shape) / max(sizes[-2:]) ** 0.5)
+    sizes = [size for size in shape if size > 1]
+    random = np.random.RandomState(crc32(path.encode()))
+    if re.search(GAIN, path) or (len(sizes) < 2 and path.endswith("weight")):
+        return np.ones(shape)
+    if len(sizes) < 2:
+        return random.uniform(0.2, 0.8, shape)
+    return random.standard_normal(shape) / max(sizes[-2:]) ** 0.5
 
 
 def width(parts: str, p: Problem) -> int:

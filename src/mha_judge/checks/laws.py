@@ -15,14 +15,13 @@ from ..calling.convention import Origin
 from ..calling.layouts import BATCH_FIRST, SEQUENCE_FIRST, SINGLE
 from ..calling.properties import Found, fault, held
 from ..core.runs import Runs, first_to_mix_tokens
+from ..core.soundness import drops_outside_training
 from ..inference.causality import has_a_causal_flag, says_it_is_causal
 from ..inference.signature import guessed
 from ..inference.subject import Subject
 from ..messages import Joined, Message, lines
 from ..source.text import Declined, NotLoaded
 from ..variants import batch, cache, causal, mask
-
-DROPOUT = ("bernoulli", "native_dropout")
 
 
 class Unlawful(NotLoaded):
@@ -38,12 +37,9 @@ def held_to_laws(subject: Subject, refusal: Declined) -> NotLoaded:
     if not _prepare(subject):
         return refusal
     if subject.is_random(subject.probe):  # any two calls differ, so no law can be tested
-        found = _dropout_outside_training(subject)
-        return (
-            _unlawful(subject, Message("dropout is for training alone"), found)
-            if found
-            else refusal
-        )
+        if subject.traits.is_module and (found := drops_outside_training(_runs(subject))):
+            return _unlawful(subject, Message("dropout is for training alone"), found)
+        return refusal
     kept = []
     for test, law in LAWS.items():
         if found := test(subject):
@@ -54,20 +50,13 @@ def held_to_laws(subject: Subject, refusal: Declined) -> NotLoaded:
     return Declined(lines(refusal.text, summary.filled(laws=Joined(kept, Message("; ")))))
 
 
-def _dropout_outside_training(subject: Subject) -> Found | None:
-    if not subject.traits.is_module:
-        return None
-    runs = Runs(subject.prober.unjudged(), subject.convention, subject.probe)
-    if not (drops := [op for op in runs.record().operations if op.name in DROPOUT]):
-        return None
-    seen = Message("two calls on one input differ, after `eval()`")
-    cause = Message("this drops outside training too; make it depend on `self.training`.")
-    return fault(seen, "training", cause, runs.excerpt(drops[0]))
+def _runs(subject: Subject) -> Runs:
+    return Runs(subject.prober.unjudged(), subject.convention, subject.probe)
 
 
 def _unlawful(subject: Subject, law: Message, found: Found) -> Unlawful:
     if subject.convention.library is TORCH and found.stage == "scores":
-        runs = Runs(subject.prober.unjudged(), subject.convention, subject.probe)
+        runs = _runs(subject)
         if at := runs.excerpt(first_to_mix_tokens(runs)):
             cause = Message("this mixes the tokens before the scores, where no mask can hide one.")
             found = found._replace(stage="projection", cause=cause, excerpt=at)
@@ -152,7 +141,7 @@ def norm_takes_one_token(subject: Subject) -> Found | None:
         return None
     if not mentions("(?:rms|layer|qk)_?norm"):
         return None
-    runs = Runs(subject.prober.unjudged(), subject.convention, subject.probe)
+    runs = _runs(subject)
     if not ((mixing := first_to_mix_tokens(runs)) and mixing.name == "mean"):
         return None
     on_its_line = (op.name for op in runs.record().operations if op.line == mixing.line)

@@ -20,6 +20,7 @@ from ..source.text import Excerpt
 from .runs import (
     MOVES,
     Run,
+    Runs,
     ancestors,
     dependence,
     dependence_of,
@@ -32,6 +33,7 @@ from .structure import Core, NoCore, Weighting
 
 CLOSE = 1e-4  # of a sum of weights
 PICKS = ("split", "split_with_sizes", "unbind", "select", "slice", "index")
+DROPOUT = ("bernoulli", "native_dropout")
 IN_BLOCKS = "block|chunk|tile|window|local"
 
 
@@ -150,6 +152,8 @@ def _weights_do_not_sum_to_one(core: Core) -> Found | None:
             continue
         if np.isnan(P).any():  # a softmax only passes that on, or makes it of a row that is hidden
             return fault(Message("its output holds NaN"), "unknown")
+        if dropping := drops_outside_training(core.runs):
+            return dropping
         if _is_reweighed_on_purpose(core):
             raise NoCore
         total = sums[~is_right][0] if not is_right.all() else 1.0
@@ -160,6 +164,14 @@ def _weights_do_not_sum_to_one(core: Core) -> Found | None:
         at = core.runs.excerpt(_spoiler_of_weights(core, weighting))
         return fault(seen.filled(total=total, least=P.min()), "softmax", cause, at)
     return None
+
+
+def drops_outside_training(runs: Runs) -> Found | None:
+    if not (drops := [op for op in runs.record().operations if op.name in DROPOUT]):
+        return None
+    seen = Message("two calls on one input differ, after `eval()`")
+    cause = Message("this drops outside training too; make it depend on `self.training`.")
+    return fault(seen, "training", cause, runs.excerpt(drops[0]))
 
 
 def _spoiler_of_weights(core: Core, weighting: Weighting) -> Operation | None:

@@ -44,7 +44,10 @@ def _first_to_differ(trace: Trace) -> Step | None:
     held = [step.numbers.ravel() for step in trace.passing[0].steps if step.numbers is not None]
     whole, first = np.unique(np.concatenate(held)), next(iter(trace.made))
     last_call = max(step.index for step in trace.steps if step.node is first.node)
+    makers = {step.node for step in trace.made}
     for step in trace.steps[last_call:]:
+        if step.node in makers and step not in trace.made:  # position 0 turns nothing
+            return _maker(trace, step)
         made = np.array(list(trace.made.get(step, ())))
         above = whole[np.searchsorted(whole, made - NEAR * np.abs(made)).clip(max=len(whole) - 1)]
         if made.size and np.isclose(above, made, rtol=2 * NEAR, atol=0).mean() < MOST:
