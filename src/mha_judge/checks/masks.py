@@ -8,14 +8,33 @@ import numpy as np
 
 from ..attention.problem import BATCH, Problem
 from ..attention.recipes import random_problem
-from ..calling.properties import Found, limit
+from ..calling.properties import Found, fault, limit
+from ..core.subject import OnOwnWeights
 from ..inference.subject import Subject
 from ..messages import Message
 from ..variants import mask as variant
 from ..variants.mask import EMPTY_ROW, HOLES, LENGTHS, PADDING, PAIRS, Mask
 from ..variants.parameters import Parameter
 from ..variants.variant import Attempt
-from .check import names_limit
+from .check import check, names_limit
+
+
+@check("hidden_token", Message("a hidden token changes nothing"), "mask")
+def hidden_token_changes_nothing(subject: Subject) -> Found | None:
+    """On its own weights, a token may be hidden as a key and still reach the scores.
+
+    Only the last is tried, since a gate may rightly depend on the tokens before a key.
+    """
+    if not isinstance(subject, OnOwnWeights):
+        return None
+    for parameter, mask in _right_masks(subject)[:1]:
+        padding = replace(mask, feature=PADDING)
+        changed = _attempt(subject, parameter, padding, subject.probe.changing(-1))
+        if _attempt(subject, parameter, padding).differs_from(changed, slice(-1)):
+            seen = Message("other rows change with the last token, though {name} hides it")
+            cause = Message("a score must come from its own query and key alone.")
+            return fault(seen.filled(name=parameter.name), "scores", cause)
+    return None
 
 
 @names_limit("holes", Message("a padding mask may hide any of the keys"), "mask")

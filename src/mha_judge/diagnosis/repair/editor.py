@@ -49,7 +49,8 @@ class Editor:
 
     def _may_count_tokens(self, name: str) -> bool:
         """Whether it may grow with a cache: it is no other size, nor set once and for all."""
-        if len(name) > 1 and role_of(name) not in (None, Role.LENGTH, Role.MAX_LENGTH):
+        is_a_length = len(name) == 1 or "len" in name  # in a constructor, `k_len` may be a width
+        if not is_a_length and role_of(name) not in (None, Role.LENGTH, Role.MAX_LENGTH):
             return False
         stores = (node for node in self.code.nodes if is_target(node) and variable(node) == name)
         return not (name.startswith("self.") and all(map(self.code.is_in_constructor, stores)))

@@ -68,6 +68,8 @@ class Preview:
         passing = [] if is_free else self._passing
         for recorded in passing:
             old, new = next(self._pairs(recorded, statement, text), UNKNOWN)
+            if len(edit.changes) > 1 and self._trace.problem.calls() and _is_reordered(old, new):
+                continue  # keys may come in any order, if their values do
             if _is_comparable(old) and (new is CRASHES or _differ(old, new)):
                 return Outlook.HOPELESS  # it would break what is right
         pairs = self._pairs(self._failing, statement, text)
@@ -86,7 +88,7 @@ class Preview:
 
     def _may_only_change_a_cache(self, statement: ast.stmt, edit: Edit) -> bool:
         """Whether it edits what a call hands on or keeps, which a single call never reads."""
-        nodes = edit.node, self._code.parents[edit.node]
+        nodes = edit.node, self._code.parents[edit.node], getattr(statement, "value", None)
         is_in_a_tuple = any(isinstance(node, ast.Tuple) for node in nodes)
         is_in_call = not self._code.is_in_constructor(statement)
         is_kept = is_in_call and any("." in name for name in stored_names(statement))
@@ -216,6 +218,13 @@ def _are_equal(old: Any, new: Any) -> bool:
     if before is None or after is None or old.dtype != new.dtype:
         return False
     return bool(np.array_equal(before, after))
+
+
+def _is_reordered(old: Any, new: Any) -> bool:
+    before, after = _array(old), _array(new)
+    if before is None or after is None or before.shape != after.shape:
+        return False
+    return bool(np.array_equal(np.sort(before, axis=None), np.sort(after, axis=None)))
 
 
 def _differ(old: Any, new: Any) -> bool:

@@ -14,6 +14,7 @@ from ...recording.code import Code, is_target, own_nodes, stored_names, variable
 from ...recording.kinds import UNKNOWN, Kind
 from ...recording.recorder import Recorder
 from ...source.names import Role
+from ..tracing.fingerprints import WEIGHTS
 from ..tracing.trace import Trace
 from .edit import Edit
 from .editor import Editor, role_of
@@ -27,6 +28,9 @@ AROUND_A_COPY = -2.0  # `scale = d_k` does nothing, so something is missing from
 AROUND_ALL = -0.1  # just enough to come before the same addition to a part
 USED_ONCE = 1.5  # such a number is better mended where it is made
 ARRAY_USED_ONCE = 0.8  # and so is an array, unless the trace shows a fault where it is used
+NAMED_AHEAD = 1.5  # `scores` that hold Q lack a step where they are made, and not where used
+NAMES_SCORES = "(?i)[a-z_]*(?:scores?|logits?|energy|dots)|sim|s"
+NAMES_A_RESULT = "(?i)[a-z_]*(?:out|outputs?|context|ctx|attended|mixed|result)|heads?|[hoyz]"
 AFTER_DROPOUT = 1.5  # a step that is missing belongs before that, though no case can tell
 # People use what they define, so an edit should leave fewer names unused, not more.
 LEAVES_UNUSED, USES_THE_UNUSED = 0.7, -1.0
@@ -69,12 +73,25 @@ class Ranking:
             return AFTER_DROPOUT
         if is_all:
             return AROUND_ALL
+        if self._is_named_ahead(node):
+            return NAMED_AHEAD
         is_used_once = self.reads[name] == 1 and name not in self._loop_names
         if not is_used_once:
             return 0.0
         if not editor.kind(node).shape:  # but one that is named as a size is meant to be that
             return 0.0 if role_of(name) is Role.HEAD_WIDTH else USED_ONCE
         return 0.0 if self.trace.noticed else ARRAY_USED_ONCE
+
+    def _is_named_ahead(self, node: ast.AST) -> bool:
+        """Whether it is a variable that is named for what the next product would give."""
+        step, name = self.trace.recorder.samples[node], variable(node)
+        if re.fullmatch(NAMES_SCORES, name):
+            problem = self.trace.problem
+            return (
+                step.kind.shape[-2:] == (problem.T, problem.d_k) != (problem.T, problem.key_count)
+            )
+        contents = self.trace.contents(step) if re.fullmatch(NAMES_A_RESULT, name) else None
+        return bool(contents and contents.quantities == [WEIGHTS])
 
     def _is_dropped_out(self, node: ast.AST) -> bool:
         """Whether it is a call of a dropout, or the variable that one was last assigned to."""

@@ -1,8 +1,8 @@
 """Other answers that may be right, where a fault has kept the judge from learning a convention.
 
-Code that always crashes has not shown whether it is causal, nor how it turns. A wrong mask, window
-or rotation may have been misread. An edit that gives one of these answers is only a guess, until
-the edited text has been judged anew.
+Code that is wrong in every call may not have shown whether it is causal, nor how it turns. A wrong
+mask, window or rotation may have been misread. An edit that gives one of these answers is only a
+guess, until the edited text has been judged anew.
 """
 
 from __future__ import annotations
@@ -48,7 +48,7 @@ class Readings:
 
 
 def _other_problems(trace: Trace, problem: Problem) -> Iterator[Problem]:
-    if trace.run.crash and not trace.usual:
+    if not trace.usual:
         yield problem.adding(causal.ALWAYS)
     if trace.has_unmeasured_rotation or trace.may_have_another_rotation:
         for base, in_halves, sign in product(_bases(trace), (False, True), (1, -1)):

@@ -372,6 +372,9 @@ class Search:
         rivals = [
             edit for edit in rest if self._line(edit) != self._line(best) and is_plainer(edit)
         ]
+        if len(best.changes) > 1:  # what it adds to each call, the helper may lack
+            _, _, added = best.changes[0].text.partition(self.code.of(best.node))
+            rivals.sort(key=lambda edit: not edit.changes[0].text.endswith(added))
         # Where a line is under suspicion, all of its edits are worth the calls.
         calls = AT_SOURCE if maker or best.leaves_unused or best.adds else LOOK_ON
         stop_at = self.calls_left - calls

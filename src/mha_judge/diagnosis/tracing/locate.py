@@ -233,9 +233,14 @@ class Locator:
         )
 
     def _plain_crash(self) -> Finding | None:
-        """At a call with the wrong parameters, or at the `/` that made a float of a size."""
+        """At a call with the wrong parameters, or where a size was misread or made a float."""
         trace, failure, crash = self.trace, self.trace.failure, self.trace.crash
-        if not (failure and crash and isinstance(crash.error, TypeError)):
+        if not (failure and crash):
+            return None
+        if unpacking := self._batch_of_one_sequence(failure):
+            sentence = Message("with a batch, the shape has three sizes, and this takes two.")
+            return self.at(["shape"], unpacking, sentence, basis=Basis.PLAIN_FACT)
+        if not isinstance(crash.error, TypeError):
             return None
         if crash.misfits(failure.node):
             return self.at([], failure.node, basis=Basis.PLAIN_FACT)
@@ -245,6 +250,20 @@ class Locator:
             if is_a_quotient and all(type(n.value) is int for n in trace.recorder.operands(origin)):
                 sentence = Message("`/` gives a float, but a size must be an int.")
                 return self.at(["shape"], origin.node, sentence, basis=Basis.PLAIN_FACT)
+        return None
+
+    def _batch_of_one_sequence(self, failure: Step) -> ast.AST | None:
+        """`B, T = x.shape`, which only a lone sequence gets past, if the crash uses its B."""
+        used = {variable(part.node) for part in self.trace.recorder.parts(failure)}
+        problem = self.trace.problem
+        for step in self.trace.last_steps:
+            is_a_shape = isinstance(step.value, tuple) and all(type(n) is int for n in step.value)
+            is_the_tokens = is_a_shape and step.value == (problem.T, problem.d_model)
+            if not (is_the_tokens and isinstance(step.node, ast.Assign)):
+                continue
+            names = [variable(name) for name in getattr(step.node.targets[0], "elts", [])]
+            if names and names[0] in used and role(names[0]) is Role.BATCH_SIZE:
+                return step.node
         return None
 
     def misplaced_triangle(self) -> Finding | None:
@@ -305,18 +324,24 @@ class Locator:
         covering = (found for found in self.form.coverage.values() if asked & {*found.features})
         names = {name for found in covering for name in found.parameters}
         given = (node for node in nodes if isinstance(node, ast.arg) and node.arg in names)
-        node = next(filter(self._is_unread, given), None)
-        if not (node and self.trace.usual):
-            return None
-        sentence = Message("`{name}` is never read, so it cannot change the answer.")
-        return self.at(["scores", "unknown"], node, sentence.filled(name=node.arg))
+        return next(filter(None, map(self._unread, given)), None) if self.trace.usual else None
 
-    def _is_unread(self, parameter: ast.arg) -> bool:
-        """Whether its function ran, and has no line that reads it."""
-        trace, function = self.trace, self.trace.code.function(parameter)
+    def _unread(self, parameter: ast.arg) -> Finding | None:
+        """For one whose function ran, and at most asks whether it is None."""
+        trace, name = self.trace, parameter.arg
+        function = trace.code.function(parameter)
         if not function or function not in map(trace.function, trace.last_steps):
-            return False
-        return parameter.arg not in map(variable, ast.walk(function))
+            return None
+        reads = [node for node in ast.walk(function) if variable(node) == name]
+        if not reads:
+            sentence = Message("`{name}` is never read, so it cannot change the answer.", name=name)
+            return self.at(["scores", "unknown"], parameter, sentence)
+        branch = trace.code.statement(reads[0])
+        is_a_test = isinstance(branch, ast.If) and ast.unparse(branch.test) == f"{name} is not None"
+        if len(reads) > 1 or not is_a_test or len(body := vars(branch)["body"]) > 1:
+            return None
+        sentence = Message("this runs when there is a `{name}`, but does not use it.", name=name)
+        return self.at(["scores", "unknown"], body[0], sentence)
 
     def _can_be_trusted(self, noticed: Step) -> bool:
         """Whether the fault shows without the table, or the table knows all right numbers."""
