@@ -444,3 +444,10 @@ def test_dropout_outside_training_is_named_though_it_hides_the_core():
     report = check(write("attempt.py", source))
     assert (report.verdict, report.diagnosis[0].line) == ("WA", line_of(source, "P = "))
     assert "self.training" in run("attempt.py").stdout
+
+
+@pytest.mark.parametrize(("moved", "verdict"), [("", "AC"), (".roll(-1, 2)", "WA")])
+def test_a_hidden_token_may_not_reach_the_scores_of_others(moved, verdict):
+    relative = before_the_mask(f"S = S + (Q @ self.table.weight[: S.shape[3]].T){moved}")
+    source = text(CROSS, owning("table = nn.Embedding(64, self.d_k)"), relative)
+    assert Judged(source, checks=["core", "hidden_token"]).verdict == verdict

@@ -106,6 +106,40 @@ MENDED = {
         "self.n_rep = => self.squash = nn.Softsign(); self.n_rep =",
         "present = (k, v) => v = self.squash(v)  # FAULT\n        present = (k, v)",
     ),
+    "a triangle that ignores two lengths": (
+        "llama",
+        "future = torch.ones(T, past + T, dtype=torch.bool).triu(past + 1) => "
+        "q_len, kv_len = q.size(2), k.size(2)\n"
+        "        future = ~torch.ones(q_len, kv_len, dtype=torch.bool).tril()  # FAULT",
+    ),
+    "a helper that lacks its transpose, in a decoder": (
+        "gpt",
+        "    def forward =>     def split(self, x):\n"
+        "        return x.unflatten(2, (self.n_head, -1))  # FAULT\n\n    def forward",
+        *(
+            f"{x}.view(B, T, self.n_head, C // self.n_head).transpose(1, 2) => self.split({x})"
+            for x in "qkv"
+        ),
+    ),
+    "a result that holds only the weights": (
+        "llama",
+        "out = scores.softmax(dim=-1) @ v => attended = scores.softmax(dim=-1)  # FAULT",
+        "out.transpose(1, 2) => attended.transpose(1, 2)",
+    ),
+    "scores that hold only the queries": (
+        "llama",
+        "q @ k.transpose(2, 3) / self.head_dim**0.5 => q / self.head_dim**0.5  # FAULT",
+    ),
+    "values handed on as the keys": (
+        "llama",
+        "present = (k, v) => present = (v[:, :, :], v[:, :, :])  # FAULT",
+    ),
+    "a cache that is joined after the new tokens": (
+        "llama",
+        *IN_A_WINDOW,
+        "[past_kv[0], k], dim=2) => [k, past_kv[0]], dim=2)  # FAULT",
+        "[past_kv[1], v], dim=2) => [v, past_kv[1]], dim=2)",
+    ),
     "two ends of a window that never meet": (
         "windowed",
         "(distance >= 0) & (distance < window_size) => "
@@ -153,6 +187,12 @@ def test_a_call_that_is_not_told_the_position_is_named():
     report = check(path, **FEW)
     assert [report.diagnosis[0].line] == marked and "counts from 0" in report.diagnosis[0].message
     assert {f.name for f in report.features if f.verdict != "AC"} == {"cache"}
+
+
+def test_a_mask_that_is_only_tested_for_none_is_named_in_its_branch():
+    path, marked = written("right", "helpers", "np.where(mask, scores, -1e9) => -scores  # FAULT")
+    hint = check(path, **FEW).diagnosis[0]
+    assert [hint.line] == marked and "does not use it" in hint.message
 
 
 def test_a_missing_softmax_goes_before_the_dropout():

@@ -233,14 +233,9 @@ class Locator:
         )
 
     def _plain_crash(self) -> Finding | None:
-        """At a call with the wrong parameters, or where a size was misread or made a float."""
+        """At a call with the wrong parameters, or at the `/` that made a float of a size."""
         trace, failure, crash = self.trace, self.trace.failure, self.trace.crash
-        if not (failure and crash):
-            return None
-        if unpacking := self._batch_of_one_sequence(failure):
-            sentence = Message("with a batch, the shape has three sizes, and this takes two.")
-            return self.at(["shape"], unpacking, sentence, basis=Basis.PLAIN_FACT)
-        if not isinstance(crash.error, TypeError):
+        if not (failure and crash and isinstance(crash.error, TypeError)):
             return None
         if crash.misfits(failure.node):
             return self.at([], failure.node, basis=Basis.PLAIN_FACT)
@@ -250,20 +245,6 @@ class Locator:
             if is_a_quotient and all(type(n.value) is int for n in trace.recorder.operands(origin)):
                 sentence = Message("`/` gives a float, but a size must be an int.")
                 return self.at(["shape"], origin.node, sentence, basis=Basis.PLAIN_FACT)
-        return None
-
-    def _batch_of_one_sequence(self, failure: Step) -> ast.AST | None:
-        """`B, T = x.shape`, which only a lone sequence gets past, if the crash uses its B."""
-        used = {variable(part.node) for part in self.trace.recorder.parts(failure)}
-        problem = self.trace.problem
-        for step in self.trace.last_steps:
-            is_a_shape = isinstance(step.value, tuple) and all(type(n) is int for n in step.value)
-            is_the_tokens = is_a_shape and step.value == (problem.T, problem.d_model)
-            if not (is_the_tokens and isinstance(step.node, ast.Assign)):
-                continue
-            names = [variable(name) for name in getattr(step.node.targets[0], "elts", [])]
-            if names and names[0] in used and role(names[0]) is Role.BATCH_SIZE:
-                return step.node
         return None
 
     def misplaced_triangle(self) -> Finding | None:
