@@ -122,9 +122,12 @@ MENDED = {
         ),
     ),
     "a result that holds only the weights": (
-        "llama",
-        "out = scores.softmax(dim=-1) @ v => attended = scores.softmax(dim=-1)  # FAULT",
-        "out.transpose(1, 2) => attended.transpose(1, 2)",
+        "gpt",
+        "        att = self.attn_drop(torch.softmax(att, dim=-1))\n => ",
+        "y = att @ v => attended = torch.softmax(att, dim=-1)  # FAULT",
+        "y.transpose(1, 2) => attended.transpose(1, 2)",
+        "self.attn_drop = nn.Dropout(dropout) => pass",
+        ", dropout=0.1 => ",
     ),
     "scores that hold only the queries": (
         "llama",

@@ -51,7 +51,9 @@ def dropout_drops_the_weights(subject: Subject) -> Found | None:
         at = next(filter(subject.target.discards, _draws(subject)), None)
         cause = Message("the result of dropout is thrown away: it changes no array in place.")
         if not at:
-            cause = Message("apply it to the weights, between the softmax and the product with V.")
+            cause = Message(
+                "dropout goes on the weights, between the softmax and the product with V."
+            )
         return fault(seen, "training", cause, subject.target.excerpt_at(at))
     if Dropout.name not in subject.coverage or not is_random(subject):
         return None

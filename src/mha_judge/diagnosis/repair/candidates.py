@@ -19,7 +19,7 @@ from .edit import THEN, Change, Edit, after, grouped, ungrouped
 from .editor import Editor, Rewrites
 from .moves import moves
 from .off_limits import off_limits
-from .ranking import WORD, Ranking, edited, swapped_axes
+from .ranking import NAME, WORD, Ranking, edited, swapped_axes
 from .rewrites import rewrites
 from .special import special_edits
 from .suspects import Suspects
@@ -32,6 +32,8 @@ IN_A_SIGNATURE = 0.5  # for each step back; a function's parameters serve all of
 FOR_TWINS = 0.3  # the same slip in Q, K and V comes just after that in one of them
 MOST_REORDERINGS = 21  # every pair of seven parameters
 MOST_SWAPPED = 5  # arrays in one statement
+# Twins differ in their names, and the `past[0]` and `past[1]` of a cache serve as two of those.
+WORD_OR_ITEM = re.compile(rf"((?:{NAME})(?:\[\d\])?)")
 Twins = dict[ast.AST, list[ast.AST]]
 
 
@@ -296,7 +298,7 @@ class Candidates:
         for group in groups:
             alike: dict[tuple[str, ...], list[ast.AST]] = {}
             for node in sorted(set(group) - self.off_limits, key=self.code.span):
-                between_names = tuple(WORD.split(self.code.of(node))[::2])
+                between_names = tuple(WORD_OR_ITEM.split(self.code.of(node))[::2])
                 alike.setdefault(between_names, []).append(node)
             for nodes in alike.values():
                 later = {node: nodes[place:] for place, node in enumerate(nodes[:-1], 1)}
@@ -308,13 +310,11 @@ class Candidates:
         if edit.sentence:  # it adds or moves a whole line
             return
         for first in filter(twins.get, self.code.outwards(edit.node)):
-            words, parts = (
-                WORD.findall(self.code.of(first)),
-                WORD.split(edited(self.code, first, edit)),
-            )
+            words = WORD_OR_ITEM.findall(self.code.of(first))
+            parts = WORD_OR_ITEM.split(edited(self.code, first, edit))
             changes = list(edit.changes)
             for twin in twins[first]:
-                names: dict[str, str] = dict(zip(words, WORD.findall(self.code.of(twin))))
+                names: dict[str, str] = dict(zip(words, WORD_OR_ITEM.findall(self.code.of(twin))))
                 text = "".join(names.get(part, part) for part in parts)
                 changes.append(Change(*self.code.span(twin), text))
             yield edit._replace(changes=tuple(changes))

@@ -14,13 +14,13 @@ from ...recording.code import Code, is_target, own_nodes, stored_names, variable
 from ...recording.kinds import UNKNOWN, Kind
 from ...recording.recorder import Recorder
 from ...source.names import Role
-from ..tracing.fingerprints import WEIGHTS
 from ..tracing.trace import Trace
 from .edit import Edit
 from .editor import Editor, role_of
 
 # A variable; or cos or sin, whose lines are twins as those of Q and K are.
-WORD = re.compile(r"(self\.\w+|(?<![\w.])[^\W\d]\w*|(?<=\.)(?:cos|sin)\b)")
+NAME = r"self\.\w+|(?<![\w.])[^\W\d]\w*|(?<=\.)(?:cos|sin)\b"
+WORD = re.compile(f"({NAME})")
 AT_THE_CRASH = -0.5  # the operation that raised, or one of its operands
 IN_A_TEST = 1.0  # to switch code off is seldom meant
 DOES_NOTHING = -1.5  # an argument of `transpose(1, 1)`
@@ -30,7 +30,7 @@ USED_ONCE = 1.5  # such a number is better mended where it is made
 ARRAY_USED_ONCE = 0.8  # and so is an array, unless the trace shows a fault where it is used
 NAMED_AHEAD = 1.5  # `scores` that hold Q lack a step where they are made, and not where used
 NAMES_SCORES = "(?i)[a-z_]*(?:scores?|logits?|energy|dots)|sim|s"
-NAMES_A_RESULT = "(?i)[a-z_]*(?:out|outputs?|context|ctx|attended|mixed|result)|heads?|[hoyz]"
+NAMES_A_RESULT = "(?i)[a-z_]*(?:out|outputs?|context|ctx|attended|mixed|result)|heads?|[hoy]"
 AFTER_DROPOUT = 1.5  # a step that is missing belongs before that, though no case can tell
 # People use what they define, so an edit should leave fewer names unused, not more.
 LEAVES_UNUSED, USES_THE_UNUSED = 0.7, -1.0
@@ -84,14 +84,12 @@ class Ranking:
 
     def _is_named_ahead(self, node: ast.AST) -> bool:
         """Whether it is a variable that is named for what the next product would give."""
-        step, name = self.trace.recorder.samples[node], variable(node)
+        problem, name = self.trace.problem, variable(node)
+        of_scores, of_a_head = (problem.T, problem.key_count), (problem.T, problem.d_k)
+        shape = self.trace.recorder.samples[node].kind.shape[-2:]
         if re.fullmatch(NAMES_SCORES, name):
-            problem = self.trace.problem
-            return (
-                step.kind.shape[-2:] == (problem.T, problem.d_k) != (problem.T, problem.key_count)
-            )
-        contents = self.trace.contents(step) if re.fullmatch(NAMES_A_RESULT, name) else None
-        return bool(contents and contents.quantities == [WEIGHTS])
+            return shape == of_a_head != of_scores
+        return bool(re.fullmatch(NAMES_A_RESULT, name)) and shape == of_scores != of_a_head
 
     def _is_dropped_out(self, node: ast.AST) -> bool:
         """Whether it is a call of a dropout, or the variable that one was last assigned to."""
