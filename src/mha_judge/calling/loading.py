@@ -157,7 +157,7 @@ def is_helper(name: str, entry: str) -> bool:
 
 
 def is_configuration(name: str) -> bool:
-    return bool(re.search(r"(?:config|cfg|args|hparams|settings)(?:_\d+[mb])?$", name, re.I))
+    return bool(re.search(r"(?:configs?|cfg|args|hparams|settings)(?:_\d+[mb])?$", name, re.I))
 
 
 def first_cause(error: BaseException, script: Script) -> BaseException | None:

@@ -100,6 +100,10 @@ def _compared(core: Core, slope: Slope, parts: list[Slope], is_learned: bool) ->
     has_gains = _has_gains(core, slope, width)
     if None in widths or has_gains or _is_cosine(core, scores) or _is_chosen(core, scale):
         return unknown(Message("it is {scale:.4g}, which may be its author's choice", scale=scale))
+    count, asked = len(core.weights(core.base)), core.runs.problem
+    if count not in (asked.h, 2 * asked.h) and _suits(scale, asked.d_k):  # 2h: differential
+        seen = Message("it has {count} heads of width {width}, where {h} were asked for")
+        return fault(seen.filled(count=count, width=width, h=asked.h), "split")
     seen = Message(
         "its scores are scaled by {scale:.4g}; queries of width {width} need "
         "1/√{width} = {want:.4g}"

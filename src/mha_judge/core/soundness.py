@@ -302,7 +302,10 @@ def layer_is_left_out(core: Core) -> Found | None:
             return fault(Message("{layer} is never used", layer=name.partition(".")[0]), "scores")
         if _is_one_of_the_four(run, name):
             return fault(Message("{layer} is never used", layer=layer), "projection")
-    return _named_result_is_left_out(core) or _result_is_left_out(core)
+    if found := _named_result_is_left_out(core):
+        return found
+    whole = core.runs.record(keeps_all=True)
+    return _result_is_left_out(core, whole) or _half_is_left_out(core, whole)
 
 
 def _named_result_is_left_out(core: Core) -> Found | None:
@@ -332,9 +335,8 @@ def _needed(run: Run) -> set[Value]:
     return {*run.returned, *(value for operation in operations for value in operation.inputs)}
 
 
-def _result_is_left_out(core: Core) -> Found | None:
+def _result_is_left_out(core: Core, run: Run) -> Found | None:
     """One result of its layers serves as two of Q, K and V, while its twin is thrown away."""
-    run = core.runs.record(keeps_all=True)
     sources = {part: _source(value) for part, value in _parts(core, run).items()}
     used = _needed(run)
     makers = (op for op in run.operations if is_product(op) or op.name in PICKS)
@@ -348,6 +350,30 @@ def _result_is_left_out(core: Core) -> Found | None:
             seen = Message("{first} and {second} come from one result, while another is never used")
             return fault(seen.filled(first=first, second=second), "projection")
     return None
+
+
+def _half_is_left_out(core: Core, run: Run) -> Found | None:
+    """One half of a query is taken twice, as for a rotation's pairs, and the other never."""
+    steps = ancestors(_parts(core, run)["Q"])
+    if any(v.is_data and v.maker and v.numbers is None for op in steps for v in op.inputs):
+        return None  # the record loses what is written through a view
+    picks = (op for op in run.operations if op in steps and op.name in ("slice", "select"))
+    halves = [op for op in picks if prod(op.inputs[0].shape) == 2 * prod(op.outputs[0].shape)]
+    for first, second in combinations(halves, 2):
+        whole, half = first.inputs[0], np.asarray(first.outputs[0].numbers)
+        if not (whole.is_data and np.array_equal(half, np.asarray(second.outputs[0].numbers))):
+            continue
+        if not _enter_a_step(np.setdiff1d(np.asarray(whole.numbers), half), run):
+            seen = Message("one half of each query is taken twice, and the other is never used")
+            return fault(seen, "scores", at=core.runs.excerpt(second))
+    return None
+
+
+def _enter_a_step(numbers: Array, run: Run) -> bool:
+    """Whether an operation works on them, or gives them another type. True if there are none."""
+    steps = (op for op in run.operations if op.name not in MOVES - {"to_copy", "copy"})
+    given = (value.numbers for step in steps for value in step.inputs if value.is_data)
+    return not numbers.size or any(np.isin(numbers, M).any() for M in given if M is not None)
 
 
 def _is_one_of_three(piece: Value) -> bool:

@@ -101,7 +101,9 @@ def _joined(finding: Finding, other: Finding | None) -> Finding:
     if other and (other.mistake or not (finding.mends_problem or is_vaguer)):
         sentences += other.sentences
         stage = stage if other.stage == "unknown" else other.stage
-    if sentences and finding.traced and finding.basis is not Basis.PLAIN_FACT:
+    is_unplaced_crash = finding.basis is Basis.CRASH and not (finding.excerpt or other)
+    has_a_reason = finding.basis is not Basis.PLAIN_FACT and not is_unplaced_crash
+    if sentences and finding.traced and has_a_reason:
         sentences.append(reason(stage, finding.traced, other.mistake if other else ""))
     own_name = "unfinished" if finding.is_unfinished and not finding.excerpt else ""
     mistake = other.mistake if other else own_name

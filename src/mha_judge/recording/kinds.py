@@ -48,7 +48,9 @@ def kind_of(value: Any) -> Kind:
         return Kind("text")
     library = library_of(value)
     if library is LISTS:
-        return Kind(library.kind, (len(value), *(kind_of(value[0]).shape if value else ())))
+        is_ragged = value and getattr(value[0], "shape", ()) != getattr(value[-1], "shape", ())
+        inner = kind_of(value[0]).shape if value and not is_ragged else ()
+        return Kind(library.kind, (len(value), *inner))
     return Kind(library.kind, tuple(value.shape)) if library else Kind(type(value).__name__)
 
 

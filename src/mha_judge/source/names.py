@@ -66,7 +66,7 @@ BIAS_FLAG = "(?:use|add|has|with|qkv|kqv|qk|attention)?bias"
 
 # Where a name may mean several things, the likeliest comes first.
 ROLES: dict[str, list[Part]] = {
-    ".*(?:config|cfg|conf)|args|opts?|hp|hparams|params|parameters|weights": [Role.CONFIG],
+    ".*(?:configs?|cfg|conf)|args|opts?|hp|hparams|params|parameters|weights": [Role.CONFIG],
     f"{_COUNT}?(?:of)?(?:att|attn|attention|multi|q|query)?heads?{_COUNT}?|n?h": [Role.HEADS],
     f"{_COUNT}heads?q": [Role.HEADS],
     f"{_COUNT}?(?:kv|keyvalue)heads?{_COUNT}?": [Role.KEY_HEADS],
@@ -99,6 +99,7 @@ ROLES: dict[str, list[Part]] = {
     ],
     "xs?|x1|inputs?.*|hidden(?:states?)?|emb.*|tokens|seq|sequence|src|data": [Role.TOKENS],
 }
+NAMES_SCORES = "(?i)[a-z_]*(?:scores?|logits?|energy|dots)|sim|s"
 SIZE_OR_TOKENS = "(?:in|input)features"  # a size in a constructor; in a call, it may be the tokens
 # Parameters that change how or what else it returns, but not the numbers of attention.
 HARMLESS = (

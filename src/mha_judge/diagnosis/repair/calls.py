@@ -171,7 +171,7 @@ def _other_diagonal(editor: Editor, call: Call) -> Rewrites:
     keyword = editor.library.diagonal_keyword
     yield from ((1, call.also_given(f"{keyword}={n}")) for n in (1, -1, *editor.ints))
     read = (n for n in ast.walk(call.node) if isinstance(n, (ast.Subscript, ast.Call)))
-    sizes = [editor.text(n) for n in read if editor.offsets and editor.kind(n).type == "int"]
+    sizes = [editor.text(n) for n in read if editor.has_cache and editor.kind(n).type == "int"]
     for total, new in permutations([*editor.offsets, *sizes], 2):
         yield 1.3, call.also_given(f"{keyword}={total} - {new}")
     if values := call.values:

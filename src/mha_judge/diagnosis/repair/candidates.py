@@ -102,6 +102,7 @@ class Candidates:
         if isinstance(statement, ast.Assign):
             yield from self._made(statement.value, self._like_its_siblings(statement))
             yield from self._missing_sibling(statement)
+            yield from self._update_of_another(statement, editor)
             yield from self._one_for_each(statement)
 
     def _additions(self, node: ast.expr, statement: ast.stmt, editor: Editor) -> Iterator[Edit]:
@@ -231,6 +232,16 @@ class Candidates:
                 for cost, text in (1.6, other), (1.4, grouped(f"{name} * {other}")):
                     changes = (Change(*self.code.span(node), text) for node in nodes)
                     yield Edit(cost, nodes[0], tuple(changes))
+
+    def _update_of_another(self, statement: ast.Assign, editor: Editor) -> Iterator[Edit]:
+        """`k = turn(k)` for `v = turn(v)`."""
+        nodes = sorted(filter(variable, own_nodes(statement)), key=self.code.span)
+        for name, (old, new) in product(sorted(stored_names(statement)), permutations(PARTS, 2)):
+            uses, other = [n for n in nodes if variable(n) == name], self._renamed(name, old, new)
+            is_free = other in editor.scope and other not in map(variable, nodes)
+            if len(uses) > 1 and is_free:
+                changes = (Change(*self.code.span(use), other) for use in reversed(uses))
+                yield Edit(0.8, uses[-1], tuple(changes))
 
     def _like_its_siblings(self, statement: ast.Assign) -> Rewrites:
         """For V's line, the line of Q or K with V's names in it. If both agree, V's is odd."""

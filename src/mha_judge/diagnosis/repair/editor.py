@@ -42,6 +42,7 @@ class Editor:
         self.texts = {name for name, kind in scope.items() if kind.type == "text"}
         self.scope = {name: kind for name, kind in scope.items() if name not in self.texts}
         self.ints = self.named("int")
+        self.has_cache = has_cache
         self.offsets = list(filter(self._may_count_tokens, self.ints)) if has_cache else []
         self.numbers = [name for name, kind in scope.items() if kind.is_numbers]
         self.library: Library = TORCH if self.named(TORCH.kind) else NUMPY

@@ -13,7 +13,7 @@ from functools import lru_cache
 from ...recording.code import Code, is_target, own_nodes, stored_names, variable
 from ...recording.kinds import UNKNOWN, Kind
 from ...recording.recorder import Recorder
-from ...source.names import Role
+from ...source.names import NAMES_SCORES, Role
 from ..tracing.trace import Trace
 from .edit import Edit
 from .editor import Editor, role_of
@@ -29,7 +29,6 @@ AROUND_ALL = -0.1  # just enough to come before the same addition to a part
 USED_ONCE = 1.5  # such a number is better mended where it is made
 ARRAY_USED_ONCE = 0.8  # and so is an array, unless the trace shows a fault where it is used
 NAMED_AHEAD = 1.5  # `scores` that hold Q lack a step where they are made, and not where used
-NAMES_SCORES = "(?i)[a-z_]*(?:scores?|logits?|energy|dots)|sim|s"
 NAMES_A_RESULT = "(?i)[a-z_]*(?:out|outputs?|context|ctx|attended|mixed|result)|heads?|[hoy]"
 AFTER_DROPOUT = 1.5  # a step that is missing belongs before that, though no case can tell
 # People use what they define, so an edit should leave fewer names unused, not more.

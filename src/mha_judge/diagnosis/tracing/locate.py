@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import inspect
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
@@ -18,7 +19,7 @@ from ...calling.form import Form
 from ...messages import Message, Text
 from ...recording.code import Code, is_target, stored_names, variable
 from ...recording.recorder import Step
-from ...source.names import Role, role
+from ...source.names import NAMES_SCORES, Role, role
 from ...source.text import Excerpt, Source
 from ...variants import VARIANTS
 from ...variants.rope import Rope
@@ -233,10 +234,12 @@ class Locator:
         )
 
     def _plain_crash(self) -> Finding | None:
-        """At a call with the wrong parameters, or at the `/` that made a float of a size."""
+        """At a call with the wrong parameters, or where a size or the scores were made wrongly."""
         trace, failure, crash = self.trace, self.trace.failure, self.trace.crash
-        if not (failure and crash and isinstance(crash.error, TypeError)):
+        if not (failure and crash):
             return None
+        if not isinstance(crash.error, TypeError):
+            return self._scores_without_a_product(failure)
         if crash.misfits(failure.node):
             return self.at([], failure.node, basis=Basis.PLAIN_FACT)
         given = (part for part in trace.recorder.operands(failure) if type(part.value) is float)
@@ -245,6 +248,22 @@ class Locator:
             if is_a_quotient and all(type(n.value) is int for n in trace.recorder.operands(origin)):
                 sentence = Message("`/` gives a float, but a size must be an int.")
                 return self.at(["shape"], origin.node, sentence, basis=Basis.PLAIN_FACT)
+        return None
+
+    def _scores_without_a_product(self, failure: Step) -> Finding | None:
+        """Where an operand that is named as the scores was made of one head's array alone."""
+        trace, problem = self.trace, self.trace.problem
+        for operand in trace.recorder.operands(failure):
+            name, shape = variable(operand.node), operand.kind.shape[-2:]
+            is_a_head = shape == (problem.T, problem.d_k) != (problem.T, problem.key_count)
+            if not (is_a_head and re.fullmatch(NAMES_SCORES, name)):
+                continue
+            origin = trace.origin(operand)
+            read = [part for part in trace.recorder.parts(origin) if variable(part.node)]
+            arrays = {variable(part.node) for part in read if part.kind.is_array}
+            if len(arrays) == 1 and name not in arrays:
+                sentence = Message("`{name}` is no product of the queries and the keys.", name=name)
+                return self.at(["scores"], origin.node, sentence)
         return None
 
     def misplaced_triangle(self) -> Finding | None:
