@@ -451,3 +451,26 @@ def test_a_hidden_token_may_not_reach_the_scores_of_others(moved, verdict):
     relative = before_the_mask(f"S = S + (Q @ self.table.weight[: S.shape[3]].T){moved}")
     source = text(CROSS, owning("table = nn.Embedding(64, self.d_k)"), relative)
     assert Judged(source, checks=["core", "hidden_token"]).verdict == verdict
+
+
+ROTATED = [
+    "class  => def rotate(x):\n"
+    "    angles = torch.arange(x.size(2))[:, None] * 0.9 ** torch.arange(x.size(3) // 2)\n"
+    "    even, odd = x[..., 0::2], x[..., 1::2]\n"
+    "    first = even * angles.cos() - odd * angles.sin()\n"
+    "    return torch.cat([first, x[..., 0::2] * angles.sin() + odd * angles.cos()], -1)\n"
+    "\n\nclass ",
+    "S = Q @ K => S = rotate(nn.functional.rms_norm(Q, [self.d_k])) @ rotate(K)",
+]
+
+
+def test_a_rotation_may_not_lose_half_of_a_query():
+    assert Judged(text(CROSS, *ROTATED), checks=["core"]).verdict == "AC"
+    report = check(write("attempt.py", source := text(CROSS, *ROTATED, "1::2 => 0::2")))
+    assert (report.verdict, report.diagnosis[0].line) == ("WA", line_of(source, "even, odd"))
+
+
+def test_too_many_heads_are_not_blamed_on_the_scale():
+    thirds = "(M.unflatten(3, (3, -1)).movedim(3, 2).flatten(1, 2) for M in (Q, K, V))"
+    source = text(CROSS, f"S = Q @ K => Q, K, V = {thirds}; S = Q @ K", *EXTRAS["a soft cap"])
+    assert "heads of width" in str(Judged(source, checks=["core"]).message)

@@ -143,6 +143,20 @@ MENDED = {
         "[past_kv[0], k], dim=2) => [k, past_kv[0]], dim=2)  # FAULT",
         "[past_kv[1], v], dim=2) => [v, past_kv[1]], dim=2)",
     ),
+    "values that turn in place of the keys": (
+        "llama",
+        "k = rotate(k, cos, sin) => v = rotate(v, cos, sin)  # FAULT",
+    ),
+    "a triangle that starts at the first key, with no length named": (
+        "llama",
+        *IN_A_WINDOW[3:7],
+        "        past = 0\n => ",
+        "B, T, _ = x.shape => shape = *x.shape[:2], -1",
+        "view(B, T, -1, => view(*shape,",
+        "reshape(B, T, -1) => reshape(shape)",
+        "future = torch.ones(T, past + T, dtype=torch.bool).triu(past + 1) => "
+        "future = ~torch.ones(q.size(2), k.size(2), dtype=torch.bool).tril()  # FAULT",
+    ),
     "two ends of a window that never meet": (
         "windowed",
         "(distance >= 0) & (distance < window_size) => "

@@ -159,6 +159,12 @@ def test_a_window_may_have_a_switch_of_its_own(reach, verdict):
     assert judged.verdict == verdict and "use_sliding_window" not in judged.untested
 
 
+def test_a_configuration_may_be_named_in_the_plural():
+    config = "class ModelConfigs:\n    stretch = 1.0\n\n\n"
+    changes = configured("assert config.stretch == 1"), "config) => configs)", "config. => configs."
+    assert Judged(config + text(DECODER, *changes)).verdict == "AC"
+
+
 def test_a_configuration_may_have_sections():
     sizes = "d_model, n_heads, n_kv_heads = config.dim, cfg.n_heads, config.attention['n_kv_heads']"
     heading = f"config):\n        cfg = config.heads_and_more\n        {sizes}"
@@ -373,15 +379,6 @@ def test_settings_whose_class_is_named_for_a_rotation_are_no_rotation():
     ]
     judged = Judged(text(DECODER, *changes))
     assert judged.verdict == "AC" and "projections" in judged.tested, judged.message
-
-
-def test_a_cache_that_a_method_sets_up_is_listed_as_untested():
-    changes = [
-        "    def forward(self, x, past_kv=None): =>     def setup_cache(self):\n"
-        "        self.past = []\n\n    def forward(self, x):\n        past_kv = None"
-    ]
-    judged = Judged(text(DECODER, *changes))
-    assert judged.verdict == "AC" and "set it up" in judged.untested["cache"]
 
 
 @pytest.mark.parametrize(

@@ -202,6 +202,10 @@ class PyTorch(Library):
         kind = self._torch.get_default_dtype()
         module._apply(lambda t: t.to("cpu", kind) if t.is_floating_point() else t.to("cpu"))
 
+    def to_float_type(self, value: Any) -> None:
+        if self.owns(value) and value.is_floating_point():
+            value.data = value.data.to(self.float_type)
+
     def prepare(self, module: Any, is_training: bool, d_model: int) -> None:
         """Set its mode, and give its lazy layers their weights."""
         for layer in module.train(is_training).modules():

@@ -18,6 +18,7 @@ import numpy as np
 
 from ..arrays import LISTS, TORCH, numbers_of, numbers_returned, shape_of
 from ..arrays.library import Library
+from ..arrays.slots import slots
 from ..attention import forward
 from ..attention.backward import Backward
 from ..attention.problem import NAMES, Problem
@@ -29,6 +30,7 @@ from ..source import names
 from ..source.names import FIRST_INPUTS, Role, Weight
 from ..source.neighbours import neighbour_scopes
 from ..variants.backward import Passed
+from ..variants.cache import SETS_IT_UP, Filled, Returned, Stepped
 from ..variants.parameters import OMITTED, Built, Parameter, Site, Supplier, Suppliers
 from ..variants.switches import OtherLayout
 from . import gradients, rotation
@@ -41,6 +43,7 @@ from .supplies import Supplies, are_the_statements, is_differentiable
 from .wiring import Wiring
 
 RESET = "(?:reset|clear|empty)_?(?:kv_?)?(?:cache)?"
+ROOM = (Role.BATCH_SIZE, Role.MAX_LENGTH)
 Given = dict[Parameter, Any]
 
 
@@ -272,6 +275,8 @@ class Convention(Binding):
         """The results for the last sequence. Each call gets what the one before it left."""
         results: list[Any] = []
         given: Given = {}
+        if calls[0][0].has(Stepped):
+            self._set_up_its_cache(built, calls[0][0])
         for problem, fresh in calls:
             if problem.span.start:
                 for p, supplier in self.supplies.items():
@@ -286,6 +291,14 @@ class Convention(Binding):
             given = self._made(Site.CALL, fresh, problem)
             results.append(_as_fields(_bound(self._function(built), Site.CALL, given)()))
         return results
+
+    def _set_up_its_cache(self, built: Any, problem: Problem) -> None:
+        is_passed = any(isinstance(s, (Returned, Filled)) for s in self.supplies.values())
+        if not is_passed and (name := set_up_method(built)):
+            method, size = getattr(built, name), self._for(problem).for_helper
+            method(**{needed: size(needed) for needed in _needs(method)})
+            for slot in slots(built):  # it may be made for float32, or for a GPU's float16
+                TORCH.to_float_type(slot.value)
 
     def _made(self, site: Site, given: Given, problem: Problem) -> Given:
         """The arguments for a site, once the objects among them are built."""
@@ -314,6 +327,15 @@ def reset_method(thing: Any) -> str | None:
     return next((name for name in dir(thing) if re.fullmatch(RESET, name)), None)
 
 
+def set_up_method(thing: Any) -> str | None:
+    """One such as `setup_cache`, if it asks only for its room and its type, which are known."""
+    for name in (name for name in dir(thing) if re.fullmatch(SETS_IT_UP, name)):
+        if inspect.isroutine(method := getattr(thing, name)):
+            others = (n for n in _needs(method) if not names.is_named(n, "self|device|dtype"))
+            return name if all(names.role(n) in ROOM for n in others) else None
+    return None
+
+
 def instance_of(thing: Any) -> Any:
     """The object behind a bound method, or behind the wrapper that `torch.compile` makes."""
     return TORCH.uncompiled(thing.__self__ if inspect.ismethod(thing) else thing)
@@ -334,11 +356,11 @@ def _as_fields(result: Any) -> Any:
     return vars(result) if is_a_record and getattr(result, "__dict__", None) else result
 
 
-def _needs(kind: type) -> list[str]:
-    """The parameters of a constructor that have no default, or one that could fill the memory."""
-    named = [p for p in signature_of(kind).parameters.values() if not str(p).startswith("*")]
-    lengths = [p for p in named if type(p.default) is int and names.role(p.name) is Role.MAX_LENGTH]
-    return [p.name for p in named if p.default is p.empty or p in lengths]
+def _needs(maker: Any) -> list[str]:
+    """Its parameters that have no default, or one whose room may be too large or too small."""
+    named = [p for p in signature_of(maker).parameters.values() if not str(p).startswith("*")]
+    room = [p for p in named if type(p.default) is int and names.role(p.name) in ROOM]
+    return [p.name for p in named if p.default is p.empty or p in room]
 
 
 def _then(call: Callable[[], Any], finish: Callable[[Any], Any]) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 from ..attention.problem import Feature, Problem
 from ..attention.recipes import ORDINARY
 from ..calling import properties
-from ..calling.convention import Convention, Origin, reset_method
+from ..calling.convention import Convention, Origin, reset_method, set_up_method
 from ..crash import Crash
 from ..messages import Message
 from ..source.names import Role
@@ -145,6 +145,7 @@ def _traits(target: Target, convention: Convention) -> Traits:
         owns_weights=convention.wiring.has_several_layers,
         has_unset_weights=convention.has_unset_weights,
         can_reset=bool(reset_method(target.sample)),
+        can_set_up=bool(set_up_method(target.sample)),
         has_backward=bool(target.backward),
         unknown_to_backward=target.unknown_to_backward,
     )

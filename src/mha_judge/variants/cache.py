@@ -231,7 +231,9 @@ class Cache(Variant):
         if named := [*cache_parameters(callee), *callee.suppliers(Switch)]:
             callee.cannot_test(named[0].name, Message("it took no cache that the judge knows"))
         elif callee.declared.mentions(SETS_IT_UP):
-            callee.cannot_test(self.name, Message("a method of its own has to set it up"))
+            callee.cannot_test(
+                self.name, Message("the judge cannot tell how to set it up and call it")
+            )
         return None
 
     def allows(self, callee: Callee, problem: Problem) -> bool:
@@ -301,6 +303,11 @@ def intended(callee: Callee, tried: Tried) -> Suppliers | None:
     probe, caches = usual_probe(callee), cache_parameters(callee)
     uncached = callee.attempt(probe.adding(CACHED), {p: Unused(p.required) for p in caches})
     first_call = callee.attempt(probe.but(X=probe.X[:1]).adding(CACHED))
+    if callee.traits.can_set_up and not caches and tried:
+        if callee.suppliers(Positions):  # its caller may have to hide the slots that are empty
+            return None
+        if _crashes_once_set_up(first_call):
+            return tried[0][0]
     # It may need to be set up in some other way.
     if not tried or uncached.refused or first_call.output is None or _may_lack_a_position(callee):
         return None
@@ -318,6 +325,12 @@ def intended(callee: Callee, tried: Tried) -> Suppliers | None:
     running = [protocol for protocol, attempt in meant if attempt.output is not None]
     likely = running or [protocol for protocol, _ in meant]
     return likely[0] if likely else _handed_back_unchanged(callee, tried, caches)
+
+
+def _crashes_once_set_up(first_call: Attempt) -> bool:
+    if not (crash := first_call.crash) or first_call.refused:
+        return False
+    return not any(fullmatch(SETS_IT_UP, frame.function) for frame in crash.frames)
 
 
 @dataclass(frozen=True)

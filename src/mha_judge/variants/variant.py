@@ -91,6 +91,7 @@ class Traits(NamedTuple):
     owns_weights: bool
     has_unset_weights: bool  # it runs on weights that the judge could not set
     can_reset: bool  # it has a method that empties a cache
+    can_set_up: bool  # it has one that makes room for a cache, which the judge calls
     has_backward: bool  # one that is written by hand
     unknown_to_backward: list[str]  # parameters of that, whose names say nothing
 
