@@ -76,7 +76,7 @@ class Crash:
 
     @property
     def brief(self) -> str:
-        return textwrap.shorten(self.text, BRIEF, placeholder="…")
+        return textwrap.shorten(self.text, BRIEF, placeholder="…").removesuffix(".")
 
     @property
     def place(self) -> Line | None:

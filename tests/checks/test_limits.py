@@ -65,8 +65,9 @@ def test_a_sequence_that_outgrows_a_table_is_tried_too(diagonal):
     assert ("more than 40 tokens" in judged.limits.get("length", "")) == bool(diagonal)
 
 
-def test_a_function_that_names_cross_attention_must_take_more_keys():
-    changes = "S = Q @ K => S = Q @ K.reshape(Q.shape)", "def attention => def cross_attention"
+@pytest.mark.parametrize("name", ["cross", "encoder_decoder"])
+def test_a_function_that_names_cross_attention_must_take_more_keys(name):
+    changes = "S = Q @ K => S = Q @ K.reshape(Q.shape)", f"def attention => def {name}_attention"
     assert Judged(text(QKV, *changes)).verdict == "RE"
 
 

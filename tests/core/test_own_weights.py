@@ -172,6 +172,23 @@ def test_a_switch_for_alibi_is_turned_on(sign, verdict):
     assert Judged(source, checks=["switched_on"]).verdict == verdict
 
 
+@pytest.mark.parametrize(("columns", "verdict"), [("", "RE"), ("[..., : K.shape[2]]", "AC")])
+def test_a_switch_for_sinks_is_turned_on(columns, verdict):
+    changes = [
+        "dropout=0.1 => dropout=0.1, use_sinks=False",
+        owning("sinks = nn.Parameter(torch.zeros(1)) if use_sinks else None"),
+        f"{SOFTMAX} => {SOFTMAX}{columns}",
+        "        P = =>         if self.sinks is not None:\n"
+        "            S = torch.cat([S, self.sinks.expand(*S.shape[:3], 1)], 3)\n        P =",
+    ]
+    assert Judged(text(CROSS, *changes), checks=["switched_on"]).verdict == verdict
+
+
+def test_sinks_that_are_the_first_tokens_may_change_nothing():
+    source = text(CROSS, "dropout=0.1 => dropout=0.1, use_sinks=False")
+    assert Judged(source, checks=["switched_on"]).verdict == "AC"
+
+
 def test_a_slip_in_plain_attention_is_still_held_against_the_reference():
     judged = Judged(text(CROSS, f"{SOFTMAX} => S.sigmoid()"))
     assert judged.verdict == "WA" and "own weights" not in judged.summary

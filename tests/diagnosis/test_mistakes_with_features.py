@@ -157,6 +157,15 @@ MENDED = {
         "future = torch.ones(T, past + T, dtype=torch.bool).triu(past + 1) => "
         "future = ~torch.ones(q.size(2), k.size(2), dtype=torch.bool).tril()  # FAULT",
     ),
+    "two calls that are not told the offset": (
+        "llama",
+        "def rotate(x, cos, sin): => def rotate(x, start=0):\n"
+        "    cos, sin = tables(torch.arange(start, start + x.size(2)), x.size(3))",
+        "        positions = torch.arange(past, past + T)\n"
+        "        cos, sin = tables(positions, self.head_dim)\n => ",
+        "q = rotate(q, cos, sin)\n        k = rotate(k, cos, sin) => "
+        "q, k = rotate(q), rotate(k)  # FAULT",
+    ),
     "two ends of a window that never meet": (
         "windowed",
         "(distance >= 0) & (distance < window_size) => "

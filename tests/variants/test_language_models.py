@@ -93,6 +93,15 @@ def test_a_right_one_is_accepted_and_described(name, changes, said):
     assert said in detail(found, name)
 
 
+def test_a_long_sequence_gets_a_real_window():
+    guard = "    T, d_k = Q.shape =>     T, d_k = Q.shape\n    assert T * window * d_k < 2**25"
+    path = write("attempt.py", example("window", guard))
+    assert check(path, causal=True, case="long_mild").accepted
+    spoilt = write("spoilt.py", example("window", "distance < window => distance < 2 * window"))
+    report = check(spoilt, causal=True, group=["edge", "large", "form"])
+    assert {feature.name for feature in report.features if feature.verdict != "AC"} == {"window"}
+
+
 def test_a_window_may_be_two_sided():
     found = Judged(
         example("window", "(distance >= 0) & (distance < window) => abs(distance) < window")

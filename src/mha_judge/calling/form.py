@@ -162,7 +162,10 @@ class Form:
     def _with_own_features(self, problem: Problem) -> Problem:
         """The problem with those that are built in, and with this submission's settings."""
         own = {feature: feature for feature in (*self.always, *self.features)}
-        features = tuple(dict.fromkeys(own.get(f, f) for f in (*problem.features, *self.always)))
+        wanted = [*problem.features, *self.always]
+        if problem.X.size > MOST_REMADE:
+            wanted += [f for covered in self.coverage.values() for f in covered.when_large]
+        features = tuple(dict.fromkeys(own.get(feature, feature) for feature in wanted))
         is_same = repr(features) == repr(problem.features)
         return problem if is_same else problem.but(features=features)
 

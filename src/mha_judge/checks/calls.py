@@ -24,7 +24,8 @@ from .check import check, names_limit
 from .core import fault_with
 
 MAY_REMEMBER = "memory|^mems?$|history|recurren"
-ADDS_A_STEP = "(?:use|with|apply|enable)?(?:alibi|qknorm)"
+ADDS_A_STEP = "(?:use|with|apply|enable)?(?:alibi|qknorm|(?:attn|attention)?sinks?)"
+SINKS = ".*sinks?"
 
 # ---- A second call
 
@@ -136,8 +137,10 @@ def switch_has_an_effect(subject: Subject) -> Found | None:
         on = subject.attempt(subject.probe, {switch: Fixed(True)})
         if switch.site is Site.SETTING and not on.differs_from(usual):
             continue  # it may serve another part of the model, or need other settings
+        if switch.is_named(SINKS) and on.output is not None and not on.differs_from(usual):
+            continue  # these sinks are the first tokens, which a window or a cache keeps
         if on.crash and not on.refused:
-            seen = Message("with {name}=True it crashes with {error}", error=on.error_text)
+            seen = Message("with {name}=True it crashes with {error}", error=on.crash.brief)
             at = subject.target.excerpt_at(on.crash.place)
             return fault(seen.filled(name=switch.name), "scores", at=at, crashes=True)
         if on.output is not None and not on.differs_from(usual):

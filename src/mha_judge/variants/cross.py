@@ -113,7 +113,8 @@ def _means_to_take_them(callee: Callee) -> bool:
         return all(callee.attempt(callee.probe.adding(n, tiles.RAGGED)).right for n in lengths)
     attempt = callee.attempt(callee.probe.adding(MORE_KEYS))
     is_titled_so = any(map(SELF_ATTENTION.search, callee.traits.titles))
-    is_plain_function = callee.traits.is_function and not callee.declared.mentions("cross")
+    names_it = callee.declared.mentions("cross") or callee.declared.is_titled("enc(?:oder)?_?dec")
+    is_plain_function = callee.traits.is_function and not names_it
     has_cache = callee.suppliers(cache.Part)
     is_for_itself = attempt.refused or is_titled_so or is_plain_function or has_cache
     return not (callee.works and attempt.crash and is_for_itself)

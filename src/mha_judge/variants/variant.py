@@ -173,6 +173,7 @@ class Coverage(NamedTuple):
     facts: Sequence[Text] = ()  # for the line that says how it is called
     brief: Text = ""  # for the line that says what was tested
     desirable: Sequence[Feature] = ()  # no verdict rests on them, but a repair should suit them
+    when_large: Sequence[Feature] = ()  # the large cases get these, as real inputs would
 
 
 class Variant:

@@ -115,7 +115,8 @@ def _given(callee: Callee) -> Coverage | None:
         callee.adopt({p: replace(given, size=given.size + 1) for p, given in sizes.items()})
         attempt = callee.attempt(uniform.adding(WINDOW))
     w = callee.suppliers(Size)[parameter].size
-    windows = meanings(w, is_causal=callee.probe.has(Causal) or ALWAYS in callee.task.always)
+    is_causal = callee.probe.has(Causal) or ALWAYS in callee.task.always
+    windows = meanings(w, is_causal or callee.declared.is_titled("causal"))
     # A decoder may leave the future to its flag, or to its caller's mask.
     if callee.suppliers(Flag) or callee.declared.mentions("cache|past"):
         windows += [replace(WINDOW, back=back, ahead=UNBOUNDED) for back in (w - 1, w)]
@@ -130,7 +131,10 @@ def _given(callee: Callee) -> Coverage | None:
     detail = Message("{name} = {w} shows {seen}", name=parameter.name, w=w, seen=window.words)
     varied = [p.name for p in (*sizes, *callee.suppliers(Switch))]
     is_two_sided = window.ahead not in (0, UNBOUNDED) and not callee.probe.has(Causal)
-    return Coverage([window], detail, varied, [Message("a window each way")] * is_two_sided)
+    facts = [Message("a window each way")] * is_two_sided
+    # Code that gathers each token's keys has no room for a window as wide as a long sequence.
+    is_always_on = not (sizes[parameter].is_optional or callee.suppliers(Switch))
+    return Coverage([window], detail, varied, facts, when_large=[window] * is_always_on)
 
 
 def meanings(w: int, is_causal: bool) -> list[Window]:

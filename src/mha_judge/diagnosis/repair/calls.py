@@ -105,7 +105,8 @@ def _missing_argument(editor: Editor, call: Call) -> Rewrites:
     if call.name in JOINS or call.name in editor.helpers:
         yield from ((1.3, call.also_given(f"{editor.library.axis_keyword}={n}")) for n in (-1, 1))
     if call.name in editor.helpers or variable(call.node.func) in editor.helpers:
-        yield from ((2.5, call.also_given(name)) for name in (*editor.ints, *editor.numbers))
+        for name in (*editor.ints, *editor.numbers):
+            yield 1.5 if name in editor.offsets else 2.5, call.also_given(name)
 
 
 def _positions_from_an_offset(editor: Editor, call: Call) -> Rewrites:
