@@ -221,6 +221,17 @@ def test_a_mask_that_is_only_tested_for_none_is_named_in_its_branch():
     assert [hint.line] == marked and "does not use it" in hint.message
 
 
+@pytest.mark.parametrize("scores", ["q", "q / self.head_dim**0.5"])
+def test_scores_that_no_edit_mends_are_named_where_they_are_made(scores):
+    path, marked = written(
+        "right",
+        "llama",
+        "        k = k.repeat_interleave(self.n_rep, dim=1)\n => ",
+        f"q @ k.transpose(2, 3) / self.head_dim**0.5 => {scores}  # FAULT",
+    )
+    assert [check(path, **FEW).diagnosis[0].line] == marked
+
+
 def test_a_missing_softmax_goes_before_the_dropout():
     path, _ = written(
         "right",

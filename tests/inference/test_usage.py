@@ -1,5 +1,7 @@
 """Where a name says nothing, what the code does with a parameter suggests its value."""
 
+import re
+
 import pytest
 
 from forms import CROSS, Judged, text
@@ -364,3 +366,31 @@ def test_an_optional_table_of_an_unknown_kind_is_left_untested():
     code = "if rope is not None: S = (Q * rope[0].cos() * rope[1]) @ K.mT"
     judged = Judged(text(CROSS, *in_the_call("rope=None", code)))
     assert judged.verdict == "AC" and "rope" in judged.untested
+
+
+BY_EINSUM = """
+import numpy as np
+
+
+def attention(x, params, n_heads):
+    width = x.shape[-1] // n_heads
+    q = np.einsum("btd,dhe->bhte", x, params["W_q"].reshape(-1, n_heads, width))
+    k = np.einsum("btd,dhe->bhte", x, params["W_k"].reshape(-1, n_heads, width))
+    v = (x @ params["W_v"]).reshape(*x.shape[:2], n_heads, width)
+    scores = q @ k.swapaxes(2, 3) / width**0.5
+    powers = np.exp(scores - scores.max(-1, keepdims=True))
+    heads = np.einsum("bhts,bshe->bthe", powers / powers.sum(-1, keepdims=True), v)
+    return heads.reshape(x.shape) @ params["W_o"]
+"""
+
+
+def test_four_letters_of_an_einsum_tell_of_a_batch_before_any_line_does():
+    source = BY_EINSUM.replace("x.shape[-1] // n_heads", "x.shape[-1] + 1")
+    source = re.sub(r'params\["(\w+)"\]', r"\1", source).replace("params", "W_q, W_k, W_v, W_o")
+    judged = Judged(source)
+    assert judged.verdict == "RE" and "batched" in judged.summary
+
+
+def test_a_matrix_that_is_never_asked_for_is_listed_as_untested():
+    assert "W_V" not in Judged(BY_EINSUM).untested
+    assert "W_V" in Judged(BY_EINSUM.replace('(x @ params["W_v"])', "x")).untested

@@ -52,10 +52,13 @@ def _not_compared(subject: Subject) -> dict[str, Text]:
         return {
             "projections": Message("the layers around the core were not compared with a reference")
         }
-    is_named = names.MULTI_HEAD.search(subject.target.name)
-    if not (is_named and subject.works and "h" in subject.convention.lacks):
-        return {}
-    return {"heads": Message("no parameter seems to set their number")}
+    lacks, found = subject.convention.lacks, dict[str, Text]()
+    if names.MULTI_HEAD.search(subject.target.name) and subject.works and "h" in lacks:
+        found["heads"] = Message("no parameter seems to set their number")
+    if "W_Q" not in lacks:
+        missing = (name for name in ("W_K", "W_V") if name in lacks)
+        found.update(dict.fromkeys(missing, Message("it takes W_Q, but not this matrix")))
+    return found
 
 
 def _on_the_task(subject: Subject) -> Iterator[Message]:

@@ -88,7 +88,13 @@ def _first_item(node: ast.expr) -> ast.expr:
 
 
 def has_four_axes(target: Target) -> bool:
-    """As `transpose(0, 2, 1, 3)` and `mask[:, None, None, :]` show. One sequence needs three."""
+    """As `transpose(0, 2, 1, 3)`, `mask[:, None, None, :]` and "->bhtd" show.
+
+    One sequence needs three.
+    """
+    texts = (node.value for node in target.nodes if isinstance(node, ast.Constant))
+    if any(re.fullmatch(r"[\w, ]+-> ?[a-z]{4}", text) for text in texts if isinstance(text, str)):
+        return True
     orders = (map(ast.unparse, node.args) for node in target.nodes if isinstance(node, ast.Call))
     indices = (node.slice for node in target.nodes if isinstance(node, ast.Subscript))
     has_four_indices = any(len(getattr(index, "elts", ())) == 4 for index in indices)

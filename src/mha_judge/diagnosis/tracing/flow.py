@@ -157,9 +157,9 @@ class Flow:
         if not variable(step.node):
             returned = (s for s in operands if isinstance(self.code.parents[s.node], ast.Return))
             return next(returned, None)
-        return self._assignment_of(step) or self._argument_of(step)
+        return self.assignment_of(step) or self._argument_of(step)
 
-    def _assignment_of(self, read: Step) -> Step | None:
+    def assignment_of(self, read: Step) -> Step | None:
         name, function = variable(read.node), self.function(read)
         for step in reversed(self.steps[: read.index]):
             is_assigned = name in map(variable, getattr(step.node, "targets", []))

@@ -256,14 +256,14 @@ class Locator:
         for operand in trace.recorder.operands(failure):
             name, shape = variable(operand.node), operand.kind.shape[-2:]
             is_a_head = shape == (problem.T, problem.d_k) != (problem.T, problem.key_count)
-            if not (is_a_head and re.fullmatch(NAMES_SCORES, name)):
+            is_misnamed = is_a_head and re.fullmatch(NAMES_SCORES, name)
+            if not (is_misnamed and (made := trace.assignment_of(operand))):
                 continue
-            origin = trace.origin(operand)
-            read = [part for part in trace.recorder.parts(origin) if variable(part.node)]
+            read = [part for part in trace.recorder.parts(made) if variable(part.node)]
             arrays = {variable(part.node) for part in read if part.kind.is_array}
             if len(arrays) == 1 and name not in arrays:
                 sentence = Message("`{name}` is no product of the queries and the keys.", name=name)
-                return self.at(["scores"], origin.node, sentence)
+                return self.at(["scores"], vars(made.node)["value"], sentence)
         return None
 
     def misplaced_triangle(self) -> Finding | None:
