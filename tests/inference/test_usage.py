@@ -385,7 +385,7 @@ def attention(x, params, n_heads):
 
 
 def test_four_letters_of_an_einsum_tell_of_a_batch_before_any_line_does():
-    source = BY_EINSUM.replace("x.shape[-1] // n_heads", "x.shape[-1] + 1")
+    source = BY_EINSUM.replace("x.shape[-1] // n_heads", "x.shape[-1]")
     source = re.sub(r'params\["(\w+)"\]', r"\1", source).replace("params", "W_q, W_k, W_v, W_o")
     judged = Judged(source)
     assert judged.verdict == "RE" and "batched" in judged.summary
