@@ -13,7 +13,7 @@ from functools import lru_cache
 from ...recording.code import Code, is_target, own_nodes, stored_names, variable
 from ...recording.kinds import UNKNOWN, Kind
 from ...recording.recorder import Recorder
-from ...source.names import NAMES_SCORES, Role
+from ...source.names import Role
 from ..tracing.trace import Trace
 from .edit import Edit
 from .editor import Editor, role_of
@@ -83,12 +83,11 @@ class Ranking:
 
     def _is_named_ahead(self, node: ast.AST) -> bool:
         """Whether it is a variable that is named for what the next product would give."""
-        problem, name = self.trace.problem, variable(node)
-        of_scores, of_a_head = (problem.T, problem.key_count), (problem.T, problem.d_k)
-        shape = self.trace.recorder.samples[node].kind.shape[-2:]
-        if re.fullmatch(NAMES_SCORES, name):
-            return shape == of_a_head != of_scores
-        return bool(re.fullmatch(NAMES_A_RESULT, name)) and shape == of_scores != of_a_head
+        problem, step = self.trace.problem, self.trace.recorder.samples[node]
+        if re.fullmatch(NAMES_A_RESULT, variable(node)):
+            of_scores, of_a_head = (problem.T, problem.key_count), (problem.T, problem.d_k)
+            return step.kind.shape[-2:] == of_scores != of_a_head
+        return self.trace.is_a_head_named_as_scores(step)
 
     def _is_dropped_out(self, node: ast.AST) -> bool:
         """Whether it is a call of a dropout, or the variable that one was last assigned to."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import inspect
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
@@ -19,7 +18,7 @@ from ...calling.form import Form
 from ...messages import Message, Text
 from ...recording.code import Code, is_target, stored_names, variable
 from ...recording.recorder import Step
-from ...source.names import NAMES_SCORES, Role, role
+from ...source.names import Role, role
 from ...source.text import Excerpt, Source
 from ...variants import VARIANTS
 from ...variants.rope import Rope
@@ -252,12 +251,10 @@ class Locator:
 
     def _scores_without_a_product(self, failure: Step) -> Finding | None:
         """Where an operand that is named as the scores was made of one head's array alone."""
-        trace, problem = self.trace, self.trace.problem
-        for operand in trace.recorder.operands(failure):
-            name, shape = variable(operand.node), operand.kind.shape[-2:]
-            is_a_head = shape == (problem.T, problem.d_k) != (problem.T, problem.key_count)
-            is_misnamed = is_a_head and re.fullmatch(NAMES_SCORES, name)
-            if not (is_misnamed and (made := trace.assignment_of(operand))):
+        trace = self.trace
+        for operand in filter(trace.is_a_head_named_as_scores, trace.recorder.operands(failure)):
+            name = variable(operand.node)
+            if not (made := trace.assignment_of(operand)):
                 continue
             read = [part for part in trace.recorder.parts(made) if variable(part.node)]
             arrays = {variable(part.node) for part in read if part.kind.is_array}

@@ -17,6 +17,7 @@ then moves to where the cause lies (blame.py).
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -25,6 +26,7 @@ from ...attention.backward import Backward
 from ...crash import Crash
 from ...recording.code import variable
 from ...recording.recorder import Recorder, Step
+from ...source.names import NAMES_SCORES
 from ...variants.rope import Even, Rope
 from .fingerprints import (
     CHANCE,
@@ -286,6 +288,12 @@ class Trace(Flow):
             if is_on and len(lengths) > 1 and len({*map(self.function, operands)}) == 1:
                 return step
         return None
+
+    def is_a_head_named_as_scores(self, step: Step) -> bool:
+        """Whether it is a variable such as `scores`, with the shape of Q and not of Q Kᵀ."""
+        p = self.problem
+        is_a_head = step.kind.shape[-2:] == (p.T, p.d_k) != (p.T, p.key_count)
+        return is_a_head and bool(re.fullmatch(NAMES_SCORES, variable(step.node)))
 
     def given_table(self, step: Step) -> Step | None:
         """Where a mask or a table was made that the step uses, if that was on another line."""
