@@ -63,6 +63,10 @@ class Binding:
     has_unset_weights = False  # it runs on weights of its own, which the judge could not set
     misfit = ""  # the attribute of a layer that is named as Q, K, V or O, and has another size
 
+    def unwired(self) -> Binding:
+        """The same, but it leaves an object's own layers as they were built."""
+        return self
+
     def setting(self, scope: dict[str, Any], problem: Problem) -> Context:
         """Global state that the call needs, put back afterwards."""
         return NOTHING

@@ -87,6 +87,9 @@ class Convention(Binding):
     def with_form(self, **changes: Any) -> Convention:
         return replace(self, form=replace(self.form, **changes))
 
+    def unwired(self) -> Convention:
+        return replace(self, wiring=Wiring(draws=self.wiring.draws))
+
     # ---- What it takes
 
     def takes(self, *roles: Role) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 from ..arrays import TORCH
 from ..attention.answer import Tolerance, model_key
 from ..attention.forward import Stage
-from ..attention.problem import NAMES, Problem
+from ..attention.problem import NAMES, Feature, Problem
 from ..calling.loading import Loaded
 from ..messages import Message, Text
 from ..overlay import sealed
@@ -39,6 +39,11 @@ class Inquiry(NamedTuple):
     tolerance: Tolerance
     calls: float  # that the search for a repair may make
     spared: Spared = Spared()
+
+    def adding(self, feature: Feature) -> Inquiry:
+        ordinary, control, *unusual = (problem.adding(feature) for problem in self.others.every())
+        others = ToTrace(ordinary, control, unusual)
+        return self._replace(failing=self.failing.adding(feature), others=others)
 
 
 class Investigated(NamedTuple):
@@ -91,7 +96,10 @@ def _in_one_file(loaded: Loaded, inquiry: Inquiry) -> Investigated | None:
     is_ordinary = np.array_equal(inquiry.failing.X, inquiry.others.ordinary.X)
     locator = Locator(trace, inquiry.source, binding.form, is_ordinary)
     if unasked := locator.unasked_feature():
-        return Investigated(unasked, inquiry.calls)
+        feature, advice = unasked
+        if trace.run.crash and not binding.form.is_statements:  # no feature explains that
+            return _in_one_file(loaded, inquiry.adding(feature))
+        return Investigated(advice, inquiry.calls)
     # On weights of its own, its numbers mean nothing and its sizes little.
     is_unreadable = (
         binding.has_unset_weights and (trace.made or binding.misfit) and not locator.gives_nothing

@@ -51,7 +51,8 @@ def _to_a_scalar(editor: Editor, node: ast.AST) -> Rewrites:
         yield 2.3, grouped(f"{own} {sign} {other}")
     for index, width in combinations(editor.ints, 2):
         yield 4, grouped(f"{own} + {index} * {width}")
-    yield from ((3.5, grouped(f"{own} {sign} 3")) for sign in ("*", "//"))  # Q, K and V in one
+    for sign, parts in product(("*", "//"), (3, 2)):  # Q, K and V in one layer, or K and V
+        yield 3.5, grouped(f"{own} {sign} {parts}")
 
 
 def _is_under_a_root(editor: Editor, node: ast.AST) -> bool:

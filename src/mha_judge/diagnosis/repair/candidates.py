@@ -77,7 +77,7 @@ class Candidates:
         for edit in self._edits(statement, editor):
             edit = self.ranking.with_unused_names(edit, editor)
             is_sure = edit.cost < 0 and not edit.adds  # by the text alone
-            edit = edit if is_sure else edit.costing(extra)
+            edit = edit if is_sure else edit.costing(extra)._replace(of_distance=extra)
             of_pattern = self.ranking.of_pattern(statement, edit)
             # To make a line like its siblings restores it, and to make it unlike them adds a step.
             adds = of_pattern > 0 if of_pattern else edit.adds
@@ -325,7 +325,10 @@ class Candidates:
             parts = WORD_OR_ITEM.split(edited(self.code, first, edit))
             changes = list(edit.changes)
             for twin in twins[first]:
-                names: dict[str, str] = dict(zip(words, WORD_OR_ITEM.findall(self.code.of(twin))))
-                text = "".join(names.get(part, part) for part in parts)
-                changes.append(Change(*self.code.span(twin), text))
-            yield edit._replace(changes=tuple(changes))
+                theirs = WORD_OR_ITEM.findall(self.code.of(twin))
+                names: dict[str, str] = dict(zip(words, theirs))
+                if [*map(names.get, words)] == theirs:  # or the copy would hide a slip in the twin
+                    text = "".join(names.get(part, part) for part in parts)
+                    changes.append(Change(*self.code.span(twin), text))
+            if len(changes) > len(edit.changes):
+                yield edit._replace(changes=tuple(changes))

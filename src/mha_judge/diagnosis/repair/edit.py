@@ -64,6 +64,7 @@ class Edit(NamedTuple):
     adds: bool = False  # an addition can make up for a slip elsewhere, so it proves less
     sentence: Text = ""  # what is wrong, where no value shows it, as with a line's place
     leaves_unused: str = ""  # a name that nothing reads afterwards
+    of_distance: float = 0.0  # the part of its cost that comes from lying far from the fault
 
     def costing(self, extra: float) -> Edit:
         return self._replace(cost=self.cost + extra)

@@ -36,6 +36,7 @@ from .editor import role_of
 from .preview import Outlook, Preview
 from .progress import ProgressMeter
 from .readings import Readings
+from .resizing import resizing_a_layer
 from .safeguards import deletes_an_idle_layer, switches_off
 from .special import keeping_a_discarded_mask, set_up
 
@@ -129,7 +130,11 @@ class Search:
         edits = [edit for edit in self._candidates.ranked() if self._line(edit) not in spared.lines]
         if edit := keeping_a_discarded_mask(self.trace, edits):
             return Repair(edit, mends_problem=False, changes_form=True)
-        if not (found := self._first_good(edits[:MOST_EDITS])):
+        found = self._first_good(edits[:MOST_EDITS])
+        is_mended = found and (found.score.passed or self._is_a_guess(found))
+        if not (is_mended or any(spared)) and (edit := self._resizing(edits)):
+            return Repair(edit.tidied(self.code), False, changes_form=True, is_a_guess=True)
+        if not (found := found or self._one_that_passes(edits, 0, guesses=True)):
             return None
         if not (found.score.passed or self._is_a_guess(found)):
             found = self._better_at_the_source(found, edits[edits.index(found.edit) + 1 :])
@@ -138,7 +143,8 @@ class Search:
             if found.score.passed and not found.edit.drops_an_operation(self.code):
                 # Only a plainer edit is worth a second search.
                 rest = [edit for edit in rest if edit.keeps_its_length(self.code)]
-            found = self._one_that_passes(rest, found.score.passed) or found
+            passed = found.score.passed
+            found = self._one_that_passes(rest, passed, guesses=not passed) or found
         if self._is_a_guess(found):
             if found.edit.adds and found.score.gain == ALL_OF_IT:
                 found = self._plainer(found, [e for e in edits if e not in self._tried]) or found
@@ -147,7 +153,7 @@ class Search:
             found = plainer
         if found.score.passed and found.edit.adds:  # it may only make up for a slip far back
             plain = [edit for edit in edits if not edit.adds and edit.cost < DEAREST_PLAIN_EDIT]
-            found = self._one_that_passes(plain, found.score.passed - 1) or found
+            found = self._one_that_passes(plain, found.score.passed - 1, guesses=False) or found
         found = self._against_rivals(found, edits)
         edit, mends_problem = found.edit.tidied(self.code), found.score.passed > 0
         # Code that crashed may not have shown all that it has built in, such as a causal mask.
@@ -157,6 +163,11 @@ class Search:
         has_projected = self.trace.reached.keys() >= {Q, K, V}
         changes_form |= bool(self.trace.run.crash) and not (mends_problem or has_projected)
         return Repair(edit, mends_problem, changes_form, self._rivals.get(found.edit))
+
+    def _resizing(self, edits: list[Edit]) -> Edit | None:
+        if self.code.text != self.rerunner.source.text or self._has_unset_weights:
+            return None
+        return resizing_a_layer(self.rerunner, self.trace, edits, self._control.problem)
 
     def _is_a_guess(self, found: Scored) -> bool:
         return self.trace.has_unmeasured_rotation or found.score.gain == ALL_OF_IT
@@ -215,13 +226,8 @@ class Search:
             progress = self._meter.start
         else:
             run, progress = self._meter.run(edit)
-        if run.passes(self._failing.key):
-            if self.trace.has_unmeasured_rotation:
-                return Score(0, UNTURNED, runs=True)
-            passed = self._passed(edit.applied(self.code))
-            return Score(passed, 0.0, runs=passed > 0)
-        if self._readings.include(run.outcome.output):
-            return Score(0, ALL_OF_IT, runs=True)
+        if score := self._score_of_an_answer(edit.applied(self.code), run):
+            return score
         if self.trace.has_unmeasured_rotation:  # undoing a right rotation would count as progress
             gives_numbers = run.outcome.output is not None and not run.outcome.broke_down
             return Score(0, 0.0, runs=gives_numbers)
@@ -229,6 +235,16 @@ class Search:
         share = BY_A_CRASH if brings_a_crash else self._share_of_gain(edit)
         gain = round(share * (progress - self._meter.start), 2)
         return Score(0, 0.0 if 0 < gain < NOISE else gain, runs=self._runs(run))
+
+    def _score_of_an_answer(self, text: str, run: Run) -> Score | None:
+        """None unless it is right on the failing problem, by the judge's convention or another."""
+        if not run.passes(self._failing.key):
+            is_right_otherwise = self._readings.include(run.outcome.output)
+            return Score(0, ALL_OF_IT, runs=True) if is_right_otherwise else None
+        if self.trace.has_unmeasured_rotation:
+            return Score(0, UNTURNED, runs=True)
+        passed = self._passed(text)
+        return Score(passed, 0.0, runs=passed > 0)
 
     def _runs(self, run: Run) -> bool:
         return run.outcome.output is not None if self._has_unset_weights else not run.crash
@@ -329,25 +345,27 @@ class Search:
                 break
         return found
 
-    def _one_that_passes(self, edits: list[Edit], to_beat: int) -> Scored | None:
+    def _one_that_passes(self, edits: list[Edit], to_beat: int, guesses: bool) -> Scored | None:
         """An edit that passes more problems alone. One that helps may only make up for the slip.
 
-        Only the user's own text gets this search, and it has calls of its own.
+        Only the user's own text gets this search, and it has calls of its own. The lines near the
+        fault have had their turn, so distance now counts for little.
         """
-        has_no_key = self._has_unset_weights or self.trace.has_unmeasured_rotation
-        if self.code.text != self.rerunner.source.text or has_no_key:
+        if self.code.text != self.rerunner.source.text or self._has_unset_weights:
             return None
         kept, self.calls_left, found = self.calls_left, FOR_ONE_SLIP, None
-        for edit in (edit for edit in edits if edit not in self._tried):
+        rest = (edit for edit in edits if edit not in self._tried)
+        for edit in sorted(rest, key=lambda edit: edit.cost - 0.8 * edit.of_distance):
             self.calls_left -= PREVIEW_PRICE
             if found or self.calls_left <= 0:
                 break
             if self._preview.outlook(edit) is not Outlook.OPEN:
                 continue
-            if self._run(text := edit.applied(self.code), self._failing).passes(self._failing.key):
+            run = self._run(text := edit.applied(self.code), self._failing)
+            if score := self._score_of_an_answer(text, run):
                 self._tried.add(edit)
-                score = Score(self._passed(text), 0.0, runs=True)
-                if score.passed > to_beat and self._is_fair(edit, score):
+                is_a_guess = guesses and score.gain == ALL_OF_IT
+                if (score.passed > to_beat or is_a_guess) and self._is_fair(edit, score):
                     found = Scored(edit, score)
         self.calls_left = kept
         return found

@@ -13,7 +13,7 @@ import numpy as np
 from ...arrays import MISSPELT
 from ...attention.backward import Backward
 from ...attention.forward import Stage
-from ...attention.problem import Problem
+from ...attention.problem import Feature, Problem
 from ...calling.form import Form
 from ...messages import Message, Text
 from ...recording.code import Code, is_target, stored_names, variable
@@ -142,16 +142,16 @@ class Locator:
 
     # ---- A feature that only needs its flag
 
-    def unasked_feature(self) -> Finding | None:
-        """Where it applies a feature that the user has not asked for, as a causal mask does."""
+    def unasked_feature(self) -> tuple[Feature, Finding] | None:
+        """One that it applies, though the user has not asked for it; and where it does so."""
         trace = self.trace
         if trace.usual or trace.is_masked or WEIGHTS in trace.reached:
             return None
         unasked = (variant for variant in VARIANTS if variant.name not in self.form.coverage)
         for variant in unasked:
             if variant.built_in and (step := self._applies(trace.problem.adding(variant.built_in))):
-                node = trace.call_site(step).node
-                return self.at(["scores"], node, variant.unasked_advice, basis=Basis.PLAIN_FACT)
+                node, advice = trace.call_site(step).node, variant.unasked_advice
+                return variant.built_in, self.at(["scores"], node, advice, basis=Basis.PLAIN_FACT)
         return None
 
     def _applies(self, featured: Problem) -> Step | None:
