@@ -59,6 +59,19 @@ def test_the_attribute_that_is_kept_is_named_with_its_line():
     assert Judged(source).lines == [source[: source.index("mask = self.last")].count("\n") + 1]
 
 
+@pytest.mark.parametrize(("cut", "verdict"), [("[: len(x), : len(x)]", "AC"), ("", "RE")])
+def test_a_table_that_grows_must_be_cut_for_a_shorter_call(cut, verdict):
+    grows = "if len(self.seen) < len(x):\n            self.seen = np.tri(len(x))\n        "
+    judged = Judged(
+        text(
+            ARRAYS,
+            "self.h = => self.seen = np.tri(0)\n        self.h =",
+            f"E = np => {grows}S = np.where(self.seen{cut}, S, -np.inf)\n        E = np",
+        )
+    )
+    assert judged.verdict == verdict and "form/second_call" in judged.ran
+
+
 def test_a_stateless_layer_that_refuses_two_masks_is_not_said_to_keep_state():
     two = (
         "mask=None): => mask=None, padding_mask=None):\n"

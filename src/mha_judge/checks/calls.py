@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -34,10 +34,15 @@ SINKS = ".*sinks?"
 def second_call_is_like_the_first(subject: Subject) -> Found | None:
     if subject.traits.is_function or subject.target.is_step or _may_have_a_cache(subject):
         return None
-    earlier, problem = _earlier_call(subject), subject.probe
-    if not earlier:
+    found = [_second_call(subject, earlier) for earlier in _earlier_calls(subject)]
+    return max(filter(None, found), key=lambda each: each.counts == "fault", default=None)
+
+
+def _second_call(subject: Subject, earlier: Problem) -> Found | None:
+    problem, served = subject.probe, []
+    second = _after(subject, earlier, problem, lambda layer, _: served.append(layer))
+    if not served:  # a layer that is built for the probe may be too short for the earlier call
         return None
-    second = _after(subject, earlier, problem)
     if second.right or second.refused or _continues(subject, earlier, second):
         return held() if second.right else None
     if not subject.attempt(second.problem).right:  # another check says why
@@ -57,16 +62,20 @@ def _may_have_a_cache(subject: Subject) -> bool:
     return subject.declared.mentions(f"{suggested}|{MAY_REMEMBER}")
 
 
-def _earlier_call(subject: Subject) -> Problem | None:
-    """A call that differs from the probe in all that it may: its tokens, its length, its masks."""
+def _earlier_calls(subject: Subject) -> Iterator[Problem]:
+    """Calls that differ from the probe in all that they may: their tokens, length and masks.
+
+    A table that is kept may be too short for the next call, or too long.
+    """
     X = -subject.probe.X[::-1]
     has_length = subject.convention.takes(Role.LENGTH)
-    plain = subject.probe.but(X=X if has_length else X[1:])
     masks = [given.feature for given in subject.suppliers(mask.Mask).values()]
-    for problem in (plain.adding(*masks), plain.adding(*masks[:1]), plain):
-        if subject.attempt(problem).output is not None:
-            return problem
-    return None
+    for tokens in [X] if has_length else [X[1:], np.vstack([X, X[:1] / 2])]:
+        plain = subject.probe.but(X=tokens)
+        for problem in (plain.adding(*masks), plain.adding(*masks[:1]), plain):
+            if subject.attempt(problem).output is not None:
+                yield problem
+                break
 
 
 def _after(
