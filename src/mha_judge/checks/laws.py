@@ -14,7 +14,7 @@ from ..arrays import TORCH
 from ..calling.convention import Origin
 from ..calling.layouts import BATCH_FIRST, SEQUENCE_FIRST, SINGLE
 from ..calling.properties import Found, fault, held
-from ..core.runs import Runs, first_to_mix_tokens
+from ..core.runs import Runs, first_to_mix_sequences, first_to_mix_tokens
 from ..core.soundness import drops_outside_training
 from ..inference.causality import has_a_causal_flag, says_it_is_causal
 from ..inference.signature import guessed
@@ -95,11 +95,16 @@ def _settle_layout(subject: Subject) -> bool:
 
 
 def sequences_stay_apart(subject: Subject) -> Found | None:
-    if subject.attempt(subject.probe).differs_from(
-        subject.attempt(subject.probe.adding(batch.LAST))
-    ):
-        return fault(Message("its output alone differs from that in a batch"), "unknown")
-    return held()
+    in_batch = subject.probe.adding(batch.LAST)
+    if not subject.attempt(subject.probe).differs_from(subject.attempt(in_batch)):
+        return held()
+    seen = Message("its output alone differs from that in a batch")
+    if subject.convention.library is TORCH:
+        runs = Runs(subject.prober.unjudged(), subject.convention, in_batch)
+        if at := runs.excerpt(first_to_mix_sequences(runs)):
+            cause = Message("this works along the batch's axis, and so mixes the sequences.")
+            return fault(seen, "unknown", cause, at)
+    return fault(seen, "unknown")
 
 
 def hidden_token_changes_nothing(subject: Subject) -> Found | None:

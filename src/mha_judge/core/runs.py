@@ -10,7 +10,7 @@ import numpy as np
 from ..arrays import TORCH
 from ..arrays.operations import PRODUCTS, Change, Operation, Product, Recording, Value
 from ..arrays.slots import slots, weight_slots
-from ..attention.problem import Array, Problem
+from ..attention.problem import BATCH, Array, Problem
 from ..calling.call import Ready
 from ..calling.convention import Convention
 from ..inference.prober import Prober
@@ -67,13 +67,18 @@ class Runs:
         changes: Mapping[int, Change] | None = None,
         keeps_all: bool = False,
         seed: int = 0,
+        other_sequence: int | None = None,
     ) -> Run:
+        """`other_sequence` is a place in the batch, whose tokens alone are changed."""
         recording, shapes = Recording(changes or {}, keeps_all), {}
         supplies, returned = self.convention.supplies, list[Value]()
 
         def drive(ready: Ready) -> Any:
             tensors = {p: value for p, value in ready.arguments.items() if TORCH.owns(value)}
             inputs = {p.name: value for p, value in tensors.items() if supplies[p] in INPUTS}
+            if other_sequence is not None:
+                for tokens in {id(value): value for value in inputs.values()}.values():
+                    tokens[other_sequence] = 0.1 - tokens[other_sequence]
             given = {p.name: v for p, v in tensors.items() if isinstance(supplies[p], Weight)}
             own = {
                 s.path: s.value for s in weight_slots(ready.built) if TORCH.is_parameter(s.value)
@@ -134,7 +139,16 @@ def sole(bits: Array) -> Array:
 
 def first_to_mix_tokens(runs: Runs) -> Operation | None:
     """The first operation that makes one number of several tokens, unless it pairs them off."""
-    base, changed = runs.record(keeps_all=True), runs.with_each_token_changed(keeps_all=True)
+    return _first_to_mix(runs.record(keeps_all=True), runs.with_each_token_changed(keeps_all=True))
+
+
+def first_to_mix_sequences(runs: Runs) -> Operation | None:
+    """The same for the sequences of a batch, which must be the first axis."""
+    changed = [runs.record(keeps_all=True, other_sequence=place) for place in range(BATCH)]
+    return _first_to_mix(runs.record(keeps_all=True), changed)
+
+
+def _first_to_mix(base: Run, changed: Sequence[Run]) -> Operation | None:
     if any(len(run.operations) != len(base.operations) for run in changed):
         return None
     for operation in base.operations:
