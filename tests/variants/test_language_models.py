@@ -183,6 +183,22 @@ BATCHED = [
 ]
 
 
+@pytest.mark.parametrize(("sign", "is_told"), [("<", False), ("<=", True)])
+def test_a_window_of_one_key_more_than_its_size_is_pointed_out(sign, is_told):
+    path = write("attempt.py", example("window", f"< window => {sign} window"))
+    report = check(path, group=["sample", "form"])
+    assert report.accepted and ("window (size 3 shows the" in str(report)) == is_told
+
+
+@pytest.mark.torch
+def test_key_heads_that_are_shared_in_turn_are_pointed_out():
+    pytest.importorskip("torch")
+    source = (ROOT / "tests" / "benchmarks" / "right" / "llama.py").read_text("utf-8")
+    in_turn = source.replace("repeat_interleave(self.n_rep, dim=1)", "repeat(1, self.n_rep, 1, 1)")
+    report = check(write("attempt.py", in_turn), group=["sample", "form"])
+    assert report.accepted and "groups (key heads in" in " ".join(str(report).split())
+
+
 def test_laws_that_hold_are_listed_and_the_numbers_are_not_judged():
     found = Judged(text(ARRAYS, *NORMED, *BATCHED))
     assert found.verdict == "CE" and "batch do not mix; a hidden token changes" in found.message

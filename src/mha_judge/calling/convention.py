@@ -30,7 +30,7 @@ from ..source import names
 from ..source.names import FIRST_INPUTS, Role, Weight
 from ..source.neighbours import neighbour_scopes
 from ..variants.backward import Passed
-from ..variants.cache import SETS_IT_UP, Filled, Returned, Stepped
+from ..variants.cache import SETS_IT_UP, Stepped, is_a_cache
 from ..variants.parameters import OMITTED, Built, Parameter, Site, Supplier, Suppliers
 from ..variants.switches import OtherLayout
 from . import gradients, rotation
@@ -296,7 +296,7 @@ class Convention(Binding):
         return results
 
     def _set_up_its_cache(self, built: Any, problem: Problem) -> None:
-        is_passed = any(isinstance(s, (Returned, Filled)) for s in self.supplies.values())
+        is_passed = any(map(is_a_cache, self.supplies.values()))
         if not is_passed and (name := set_up_method(built)):
             method, size = getattr(built, name), self._for(problem).for_helper
             method(**{needed: size(needed) for needed in _needs(method)})

@@ -269,8 +269,11 @@ def usual_probe(callee: Callee) -> Problem:
 
 def cache_parameters(callee: Callee) -> list[Parameter]:
     """Those that take the earlier keys and values."""
-    parts = callee.suppliers(Part).items()
-    return [parameter for parameter, part in parts if isinstance(part, (Returned, Filled))]
+    return [parameter for parameter, given in callee.suppliers().items() if is_a_cache(given)]
+
+
+def is_a_cache(supply: object) -> bool:
+    return isinstance(supply, (Returned, Filled))
 
 
 def protocols(callee: Callee) -> Iterator[Suppliers]:

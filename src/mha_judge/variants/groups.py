@@ -119,7 +119,8 @@ class GroupedQueries(Variant):
         if callee.traits.owns_weights and callee.attempt(callee.probe.adding(other)).right:
             some, detail = other, Message("one, some and all key heads, shared in turn")
         takes_one = not callee.attempt(callee.probe.adding(ONE)).refused
-        return Coverage([some, ONE] if takes_one else [some], detail, names)
+        brief = Message("(key heads in the order 0, 1, 0, 1)") if some.alternate else ""
+        return Coverage([some, ONE] if takes_one else [some], detail, names, brief=brief)
 
 
 def _built_in(feature: Groups) -> Coverage:

@@ -134,7 +134,10 @@ def _given(callee: Callee) -> Coverage | None:
     facts = [Message("a window each way")] * is_two_sided
     # Code that gathers each token's keys has no room for a window as wide as a long sequence.
     is_always_on = not (sizes[parameter].is_optional or callee.suppliers(Switch))
-    return Coverage([window], detail, varied, facts, when_large=[window] * is_always_on)
+    # People differ on what a size means, and one key too many is also a common slip.
+    is_usual = (window.back, window.ahead) == (w - 1, 0)
+    brief = "" if is_usual else Message("(size {w} shows {seen})", w=w, seen=window.words)
+    return Coverage([window], detail, varied, facts, brief, when_large=[window] * is_always_on)
 
 
 def meanings(w: int, is_causal: bool) -> list[Window]:
