@@ -47,6 +47,28 @@ def test_the_line_that_spoils_a_value_is_named(name, why):
 
 
 @pytest.mark.torch
+def test_a_slip_in_the_second_of_two_like_lines_is_not_mended_by_rewriting_both():
+    halves = "def half(x):\n    a, b = x.chunk(2, -1)\n    return torch.cat([-b, a], -1)\n\n\n"
+    path, marked = written(
+        "right",
+        "llama",
+        f"def rotate => {halves}def rotate",
+        "rotate(q, cos, sin) => q * cos + half(q) * sin",
+        "rotate(k, cos, sin) => v * cos + half(k) * sin  # FAULT",
+    )
+    [hint] = check(path, fix=True, **FEW).diagnosis
+    assert [hint.line] == marked and hint.fix.text.strip() == "k = k * cos + half(k) * sin"
+
+
+@pytest.mark.torch
+def test_the_line_that_mixes_the_sequences_of_a_batch_is_named():
+    hides = 'float("-inf") => torch.finfo(scores.dtype).min'
+    path, marked = written("right", "llama", hides, "(dim=-1) @ v => (dim=0) @ v  # FAULT")
+    report = check(path, **FEW)
+    assert "do not mix" in report and [report.diagnosis[0].line] == marked
+
+
+@pytest.mark.torch
 @pytest.mark.parametrize(
     ("changes", "words"),
     [

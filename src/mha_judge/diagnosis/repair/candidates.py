@@ -327,7 +327,8 @@ class Candidates:
             for twin in twins[first]:
                 theirs = WORD_OR_ITEM.findall(self.code.of(twin))
                 names: dict[str, str] = dict(zip(words, theirs))
-                if [*map(names.get, words)] == theirs:  # or the copy would hide a slip in the twin
+                # Unless their names pair off, it is alike by chance, or has a slip of its own.
+                if len({*zip(words, theirs)}) == len(names) == len({*theirs}):
                     text = "".join(names.get(part, part) for part in parts)
                     changes.append(Change(*self.code.span(twin), text))
             if len(changes) > len(edit.changes):

@@ -65,7 +65,7 @@ def _variable(editor: Editor, node: ast.AST) -> Rewrites:
         return
     if is_target(node):  # it may be meant to bind a name that is still missing
         named = map(variable, ast.walk(editor.code.function(node) or editor.code.trees[0]))
-        others = dict.fromkeys(other for other in named if other not in editor.texts)
+        others = dict.fromkeys(other for other in named if _may_be_bound(editor, other, name))
         yield from ((2.5 + 2 * _unlike(name, other), other) for other in others)
         return
     for other, its_kind in editor.scope.items():
@@ -82,6 +82,15 @@ def _variable(editor: Editor, node: ast.AST) -> Rewrites:
     yield from _named_like_its_keyword(editor, node)
     if kind and kind.type == "int":
         yield from _size(editor, node)
+
+
+def _may_be_bound(editor: Editor, name: str, instead: str) -> bool:
+    """An attribute is taken for another, or for the local variable of its own name."""
+    is_a_module = name in editor.scope and editor.scope[name].type == "module"
+    if is_a_module or name in ("", "self", "super", *editor.texts):
+        return False
+    is_same_word = name.removeprefix("self.") == instead.removeprefix("self.")
+    return is_same_word or ("." in name) == ("." in instead)
 
 
 def _named_like_its_keyword(editor: Editor, node: ast.AST) -> Rewrites:

@@ -35,6 +35,7 @@ from .edit import Edit
 from .editor import role_of
 from .preview import Outlook, Preview
 from .progress import ProgressMeter
+from .ranking import WORD
 from .readings import Readings
 from .resizing import resizing_a_layer
 from .safeguards import deletes_an_idle_layer, switches_off
@@ -384,6 +385,8 @@ class Search:
                 return not edit.adds
             if statement in helpers and len(edit.changes) < len(best.changes):
                 return True  # once in the helper, and not at each of its calls
+            if statement in helpers and best.adds and self._uses_an_idle_parameter(edit):
+                return True  # the helper was given it for this
             is_cheap = edit.cost < max(best.cost + 1, DEAREST_PLAIN_EDIT)
             return best.adds and not edit.adds and is_cheap
 
@@ -403,6 +406,11 @@ class Search:
                     self._rivals[edit] = best
                 return Scored(edit, score)
         return None
+
+    def _uses_an_idle_parameter(self, edit: Edit) -> bool:
+        nodes = list(ast.walk(self.code.function(edit.node) or edit.node))
+        idle = {node.arg for node in nodes if isinstance(node, ast.arg)} - {*map(variable, nodes)}
+        return not idle.isdisjoint(WORD.findall(edit.changes[0].text))
 
     def _is_at_a_scramble(self, edit: Edit) -> bool:
         """There a transpose may as well be missing as an earlier line have another order."""

@@ -103,7 +103,8 @@ class Suspects:
 
     def _starts_of_features(self) -> list[ast.stmt]:
         trace, statement_of, starts = self.trace, self.code.statement, []
-        if trace.table.knows_only_tokens and not trace.usual:
+        # Where no rotation is known, the first to give unknown numbers may well be right.
+        if (trace.table.knows_only_tokens and not trace.usual) or trace.may_have_another_rotation:
             for step in filter(self._has_a_table, trace.made):  # with the helpers that it calls
                 starts += [statement_of(part.node) for part in (step, *trace.recorder.parts(step))]
         if trace.is_masked and trace.usual:  # a wrong mask holds no numbers that would show it
