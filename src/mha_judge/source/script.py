@@ -14,7 +14,8 @@ from typing import Any
 
 from .. import overlay
 from ..arrays.adapting import ON_THE_CPU, Adapter, adapting
-from ..messages import Message
+from ..messages import Joined, Message
+from .annotations import undefined_in_annotations
 from .effects import Effects, Imported
 from .imports import file_of_import
 from .lazy import ASKS_FOR, make_lazy
@@ -50,13 +51,19 @@ class Script:
         return statements_of(self.source)
 
     def notes(self) -> list[Message]:
-        """A warning for each cell that could not be read, and for a GPU."""
+        """A warning for each cell that could not be read, for annotations, and for a GPU."""
         errors = dict.fromkeys(s.code for s in self.statements if isinstance(s.code, SyntaxError))
         places = [(self.source.place(error.lineno or 1), error.msg) for error in errors]
         note = Message("cell {cell} was left out, since Python refuses its line {line}: {reason}")
         notes = [
             note.filled(cell=at.cell, line=at.line, reason=why) for at, why in places if at.cell
         ]
+        if not self.source.places and (names := undefined_in_annotations(self.statements)):
+            note = Message(
+                "its annotations use {names}, which it never defines; before Python 3.14 the file "
+                "will not load, unless the site supplies that"
+            )
+            notes.append(note.filled(names=Joined(names)))
         return [*notes, ON_THE_CPU] if self._has_moved else notes
 
     def compile(self, tree: ast.Module | str) -> CodeType:
