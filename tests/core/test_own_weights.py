@@ -491,3 +491,16 @@ def test_too_many_heads_are_not_blamed_on_the_scale():
     thirds = "(M.unflatten(3, (3, -1)).movedim(3, 2).flatten(1, 2) for M in (Q, K, V))"
     source = text(CROSS, f"S = Q @ K => Q, K, V = {thirds}; S = Q @ K", *EXTRAS["a soft cap"])
     assert "heads of width" in str(Judged(source, checks=["core"]).message)
+
+
+def test_many_settings_with_unknown_names_are_guessed_and_listed():
+    names = [f"yarn_{word}" for word in ("factor", "fast", "slow", "mscale", "ramp", "target")]
+    source = text(
+        CROSS,
+        *EXTRAS["a norm on Q and K"],
+        "heads, d_model, dropout=0.1): => cfg):\n"
+        "        heads, d_model, dropout = cfg.n_heads, cfg.d_model, cfg.dropout",
+        owning("yarn = " + ", ".join(f"cfg.{name}" for name in names)),
+    )
+    judged = Judged(source)
+    assert judged.verdict == "AC" and {*names} <= judged.untested.keys()

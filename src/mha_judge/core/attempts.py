@@ -47,6 +47,8 @@ class Attempts:
             elif not self.has_run:
                 self.has_run = not self._runs_by_chance(tried)
             yield tried
+            if not self.has_run and self.unknown_setting:  # the other attempts would stop there too
+                return
 
     def _runs_by_chance(self, tried: Tried) -> bool:
         """Whether it may only have taken the tokens for a batch."""

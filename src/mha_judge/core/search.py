@@ -29,7 +29,7 @@ from .structure import Core, NoCore
 from .subject import Examined, OnOwnWeights
 
 MOST_CORES = 12  # each takes some 30 attempts
-MOST_UNKNOWN_SETTINGS = 3
+MOST_UNKNOWN_SETTINGS = 12
 
 
 class Crashing(Subject):
