@@ -144,3 +144,17 @@ def test_layers_that_ignore_the_number_of_key_heads_crash_with_fewer():
     source = (ROOT / "tests" / "benchmarks" / "right" / "llama.py").read_text("utf-8")
     judged = Judged(source.replace("num_kv_heads * self.head_dim", "hidden_size"))
     assert (judged.verdict, judged.failed, judged.lines) == ("RE", {"form/key_heads"}, [24])
+
+
+@pytest.mark.torch
+def test_a_class_with_separate_inputs_must_take_more_keys_though_it_has_a_cache():
+    joined = "K, V = (torch.cat(pair, dim=2) for pair in zip(past_kv, (K, V)))"
+    source = text(
+        CROSS,
+        "mask=None): => mask=None, past_kv=None):",
+        "view(B, -1, => view(B, query.size(1),",
+        f"S = Q => if past_kv is not None:\n            {joined}\n        S = Q",
+        "query.shape)) => query.shape)), (K, V)",
+    )
+    judged = Judged(source)
+    assert judged.verdict == "RE" and "form/more_keys" in judged.failed

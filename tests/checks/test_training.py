@@ -129,3 +129,17 @@ def test_a_graph_that_outlives_its_step_is_a_fault_unless_it_is_in_a_cache(name,
     judged = Judged(text(CROSS, f"S = Q @ => {keeps}"), checks=["gradients"])
     assert judged.verdict == verdict
     assert "second training step" in judged.message + judged.limits.get("gradients", "")
+
+
+@pytest.mark.parametrize(("rate", "verdict"), [("attn_pdrop", "AC"), ("resid_pdrop", "WA")])
+def test_a_configurations_rate_for_attention_must_drop_by_itself(rate, verdict):
+    source = text(
+        CROSS,
+        "heads, d_model, dropout=0.1): => config):\n"
+        "        heads, d_model = config.n_head, config.n_embd",
+        "self.drop = nn.Dropout(dropout) => "
+        "self.attn_pdrop, self.resid_pdrop = config.attn_pdrop, config.resid_pdrop\n"
+        f"        self.drop = nn.Dropout(self.{rate})",
+    )
+    judged = Judged(source)
+    assert judged.verdict == verdict and judged.failed <= {"form/dropout_in_training"}

@@ -133,8 +133,12 @@ def _idle(subject: Subject) -> list[str]:
     if not is_random(subject):
         meant = [r for r in named if r.site is not Site.SETTING or r.is_named(FOR_ATTENTION)]
         return [f"{rate.name} = {TRAINING_RATE}" for rate in meant] or _fixed_layers(subject)
-    own = [rate for rate in named if rate.site is not Site.SETTING and len(rates) > 1]
-    return [f"{r.name} = {TRAINING_RATE}" for r in own if not _drops_alone(subject, r, rates)]
+    own = [rate for rate in named if rate.site is not Site.SETTING]
+    settings = [rate for rate in named if rate not in own and rate.is_named("att.*")]
+    if len(settings) == 1:  # of two, one may only stand in for the other
+        own += settings
+    idle = [rate for rate in own if len(rates) > 1 and not _drops_alone(subject, rate, rates)]
+    return [f"{rate.name} = {TRAINING_RATE}" for rate in idle]
 
 
 def _keeps_all_at_a_rate_of_one(subject: Subject) -> bool:

@@ -11,7 +11,7 @@ from ..attention.forward import QKV
 from ..attention.mistakes import Mistake, Section
 from ..attention.problem import Array, Feature, Problem
 from ..messages import Message
-from . import cache, tiles
+from . import tiles
 from .variant import Callee, Coverage, Variant
 
 SELF_ATTENTION = re.compile("self.?at+|mhsa", re.I)
@@ -115,8 +115,7 @@ def _means_to_take_them(callee: Callee) -> bool:
     is_titled_so = any(map(SELF_ATTENTION.search, callee.traits.titles))
     names_it = callee.declared.mentions("cross") or callee.declared.is_titled("enc(?:oder)?_?dec")
     is_plain_function = callee.traits.is_function and not names_it
-    has_cache = callee.suppliers(cache.Part)
-    is_for_itself = attempt.refused or is_titled_so or is_plain_function or has_cache
+    is_for_itself = attempt.refused or is_titled_so or is_plain_function
     return not (callee.works and attempt.crash and is_for_itself)
 
 
