@@ -60,6 +60,70 @@ def test_a_slip_in_the_second_of_two_like_lines_is_not_mended_by_rewriting_both(
     assert [hint.line] == marked and hint.fix.text.strip() == "k = k * cos + half(k) * sin"
 
 
+CAUSAL = """import torch
+from torch import nn
+
+
+class CausalAttention(nn.Module):
+    def __init__(self, d_model, heads, max_len=64):
+        super().__init__()
+        self.heads = heads
+        self.qkv, self.out = nn.Linear(d_model, 3 * d_model), nn.Linear(d_model, d_model)
+        self.register_buffer("future", torch.ones(max_len, max_len).triu(diagonal=1).bool())
+
+    def forward(self, x):
+        B, T, _ = x.shape
+        q, k, v = self.qkv(x).view(B, T, 3, self.heads, -1).permute(2, 0, 3, 1, 4)
+        S = q @ k.mT
+        S.masked_fill_(self.future[:T, :T], -torch.inf)
+        H = torch.softmax(S / q.size(-1) ** 0.5, dim=-1) @ v
+        return self.out(H.transpose(1, 2).flatten(2))
+"""
+BY_PYTORCH = """        seen = torch.ones(T, T).tril()
+        H = nn.functional.scaled_dot_product_attention(q, k, v, attn_mask=seen)
+"""
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize(
+    ("old", "new", "line"),
+    [("diagonal=1", "", 10), (re.search(" +S = .*@ v\n", CAUSAL, re.S)[0], BY_PYTORCH, 15)],
+    ids=["no diagonal, in the constructor", "numbers for bools"],
+)
+def test_a_wrong_triangle_is_placed_where_it_is_made_with_the_reason_for_a_mask(old, new, line):
+    pytest.importorskip("torch")
+    path = write("attempt.py", CAUSAL.replace(old, new))
+    [hint] = check(path, fix=True, **FEW).diagnosis
+    assert hint.line == line and "must not see it" in hint.message
+    assert check(mended(path, [hint]), **FEW).accepted
+
+
+@pytest.mark.torch
+def test_a_mask_with_too_few_axes_may_be_given_more():
+    apart = "    allowed = => " + "    at = torch.arange(T)\n    near = at < window_size  # FAULT\n"
+    path, marked = written(
+        "right", "windowed", "(distance < window_size) => near", apart + "    allowed ="
+    )
+    assert [check(path, **FEW).diagnosis[0].line] == marked
+
+
+@pytest.mark.torch
+def test_a_table_that_takes_the_type_of_the_tokens_is_still_a_table():
+    path, marked = written(
+        "right",
+        "llama",
+        "        k = rotate(k, cos, sin)\n => ",
+        "        present = => "
+        "        cos, sin = tables(torch.arange(past + T), self.head_dim)\n"
+        "        k = rotate(k, cos, sin)  # FAULT\n        present =",
+        "positions.to(rates.dtype) => positions.to(like)",
+        "(positions, width, => (like, positions, width,",
+        "= tables( => = tables(x, ",
+    )
+    [hint] = check(path, **FEW).diagnosis
+    assert [hint.line] == marked and "from the cache again" in hint.message
+
+
 @pytest.mark.torch
 def test_the_line_that_mixes_the_sequences_of_a_batch_is_named():
     hides = 'float("-inf") => torch.finfo(scores.dtype).min'
@@ -592,6 +656,16 @@ def attention(X, Wq, Wk, Wv, Wo, n_heads, causal=False):
 def test_a_slip_around_a_loop_over_heads_is_named(right, wrong, line):
     report = check(write("attempt.py", IN_A_LOOP.replace(right, wrong)), group=["sample", "edge"])
     assert report.diagnosis[0].line == line
+
+
+def test_a_sum_for_the_maximum_is_not_spared_for_being_like_the_real_sum():
+    steps = (
+        "peak = S.sum(axis=1, keepdims=True)\n        shifted = S - peak\n"
+        "        E = np.exp(shifted)\n        total = E.sum(axis=1, keepdims=True)"
+    )
+    source = IN_A_LOOP.replace("/ E.sum(axis=1, keepdims=True)", "/ total")
+    source = source.replace("E = np.exp(S - S.max(axis=1, keepdims=True))", steps)
+    assert check(write("attempt.py", source), group=["edge", "numeric"]).diagnosis[0].line == 14
 
 
 def test_a_wrong_einops_pattern_is_named():

@@ -66,6 +66,11 @@ class Step:
         return None if self.numbers is None else _identity(self.numbers)
 
     @property
+    def is_a_mask(self) -> bool:
+        """Whether it holds zeros and ones alone, of any type, and some of each."""
+        return self.numbers is not None and {*self.numbers.ravel().tolist()} == {0, 1}
+
+    @property
     def is_bool(self) -> bool:
         return self.numbers is not None and "bool" in str(getattr(self.value, "dtype", ""))
 

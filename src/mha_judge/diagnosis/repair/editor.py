@@ -45,7 +45,9 @@ class Editor:
         self.has_cache = has_cache
         self.offsets = list(filter(self._may_count_tokens, self.ints)) if has_cache else []
         self.numbers = [name for name, kind in scope.items() if kind.is_numbers]
-        self.library: Library = TORCH if self.named(TORCH.kind) else NUMPY
+        # A constructor has no array in scope, so there the rest of the code decides.
+        seen = self.scope.values() if self.named(TORCH.kind, NUMPY.kind) else kinds.values()
+        self.library: Library = TORCH if any(kind.type == TORCH.kind for kind in seen) else NUMPY
         self.helpers = self._helpers()
 
     def _may_count_tokens(self, name: str) -> bool:

@@ -228,7 +228,7 @@ def _is_reordered(old: Any, new: Any) -> bool:
 
 
 def _differ(old: Any, new: Any) -> bool:
-    """Whether their numbers do. An axis of length 1 may lie anywhere."""
+    """Whether their numbers do. An axis of length 1 may lie anywhere, or be broadcast."""
     if isinstance(old, tuple):
         return not isinstance(new, tuple) or len(old) != len(new) or any(map(_differ, old, new))
     if not _is_comparable(new) or isinstance(new, tuple):
@@ -237,7 +237,10 @@ def _differ(old: Any, new: Any) -> bool:
         return not isinstance(old, Real) or not isinstance(new, Real) or old != new
     before, after = (np.atleast_1d(numbers_of(value)) for value in (old, new))  # type: ignore[arg-type]
     if before.size != after.size:
-        return True
+        try:
+            before, after = np.broadcast_arrays(before, after)
+        except ValueError:
+            return True
     after = after.reshape(before.shape)
     return not (np.allclose(before, after, equal_nan=True) or _shift_apart(before, after))
 

@@ -53,6 +53,7 @@ class Ranking:
             read = (variable(node) for node in own_nodes(statement) if not is_target(node))
             self.reads.update(name for name in read if name and name not in own)
         self._offsets = _offsets(trace)
+        self._siblings: dict[ast.stmt, bool] = {}
 
     def of_place(self, node: ast.AST, statement: ast.stmt) -> float:
         failure = self.trace.failure
@@ -131,8 +132,28 @@ class Ranking:
         old, new = _outline(self.code.of(statement)), _outline(edited(self.code, statement, edit))
         if new in (old, ""):  # a step too many is often a copy of its siblings
             return 0.0
-        broken = BREAKS_A_PATTERN if self._outlines[old] > 1 else 0.0
+        broken = BREAKS_A_PATTERN if self._has_a_sibling(statement) else 0.0
         return broken + JOINS_A_PATTERN * min(self._outlines[new], 2)
+
+    def _has_a_sibling(self, statement: ast.stmt) -> bool:
+        """Whether another line is written alike, and neither works on the other's result."""
+        if statement not in self._siblings:
+            outline = _outline(self.code.of(statement))
+            others = (line for line in self.assignments if line is not statement)
+            alike = (line for line in others if _outline(self.code.of(line)) == outline)
+            self._siblings[statement] = any(not self._are_chained(statement, n) for n in alike)
+        return self._siblings[statement]
+
+    def _are_chained(self, *pair: ast.stmt) -> bool:
+        first, last = sorted(pair, key=self.code.span)
+        derived = stored_names(first)
+        for line in sorted(self.assignments, key=self.code.span):
+            reads = {variable(node) for node in own_nodes(line) if not is_target(node)}
+            if first.lineno < line.lineno and reads & derived:
+                if line is last:
+                    return self.code.function(first) is self.code.function(last)
+                derived = derived | stored_names(line)
+        return False
 
 
 def _swaps_an_axis_with_itself(call: ast.AST) -> bool:

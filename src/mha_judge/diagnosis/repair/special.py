@@ -24,6 +24,7 @@ NARROW = re.compile(rb"(?<=float)(?:32|16)\b")
 def special_edits(trace: Trace) -> Iterator[Edit]:
     yield from _wider_floats(trace)
     yield from _floats_for_ints(trace)
+    yield from _bools_for_numbers(trace)
     yield from _skipped_branches(trace)
     yield from _returns(trace)
     yield from _softmax_gradient(trace)
@@ -75,6 +76,16 @@ def _floats_for_ints(trace: Trace) -> Iterator[Edit]:
         if isinstance(node, ast.Call) and "int" in str(getattr(step.value, "dtype", "")):
             text = f"{trace.code.of(node).removesuffix(')')}, dtype=float)"
             yield Edit(-1, node, (Change(*trace.code.span(node), text),))
+
+
+def _bools_for_numbers(trace: Trace) -> Iterator[Edit]:
+    """`.bool()` for a mask of 0.0 and 1.0, which is added or refused where one of bools hides."""
+    sentence = Message("this mask holds the numbers 0 and 1, where True and False are needed.")
+    for node, step in trace.recorder.samples.items():
+        if isinstance(node, ast.expr) and step.is_a_mask and not step.is_bool:
+            ending = ".bool()" if step.kind.type == TORCH.kind else ".astype(bool)"
+            change = Change(*trace.code.span(node), grouped(trace.code.of(node)) + ending)
+            yield Edit(2 if variable(node) else 1.8, node, (change,), sentence=sentence)
 
 
 def _skipped_branches(trace: Trace) -> Iterator[Edit]:

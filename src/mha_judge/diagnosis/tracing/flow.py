@@ -76,10 +76,27 @@ class Flow:
         numbers, i = set[float](), (step.index if step.has_ended else len(self.steps)) - 1
         while i >= step.first:
             part = self.steps[i]
-            numbers |= self.held[part]
-            is_trait = isinstance(part.value, int) or getattr(part.node, "attr", "") in TRAITS
+            lends = part.node in self._lenders
+            numbers |= set() if lends else self.held[part]
+            is_trait = lends or isinstance(part.value, int)
             i = (part.first if is_trait else i) - 1
         return numbers
+
+    @cached_property
+    def _lenders(self) -> set[ast.AST]:
+        """Such as `x.shape`, and the `x` of `table.to(x)`, `x.new_ones(T)` and `ones_like(x)`."""
+        found = set[ast.AST]()
+        for node in self.code.nodes:
+            called = getattr(getattr(node, "func", None), "attr", "")
+            if getattr(node, "attr", "") in TRAITS:
+                found.add(node)
+            elif isinstance(node, ast.Call) and called.startswith("new_"):
+                found.add(vars(node.func)["value"])
+            elif isinstance(node, ast.Call) and (
+                called == "to" or called.endswith(("_as", "_like"))
+            ):
+                found.update(node.args[:1])
+        return found
 
     def contents(self, step: Step) -> Contents | None:
         if is_large(step.value):

@@ -114,6 +114,9 @@ class Locator:
         trace, stages = self.trace, stages or ["unknown"]
         crash = self._crash(node) if tells_crash else ""
         has_scores = SCORES in trace.reached
+        step = trace.recorder.samples.get(node) if node else None
+        if step and step.is_a_mask and trace.is_masked:  # so the scores are not at fault
+            stages, has_scores = ["scores", *stages], True
         is_unturned = trace.problem.has(Rope) and not trace.is_turned
         is_unturned |= trace.has_unmeasured_rotation
         if trace.problem.has(Backward) and node and trace.code.line_of(node) not in trace.usual:

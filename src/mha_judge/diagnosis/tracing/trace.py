@@ -256,7 +256,12 @@ class Trace(Flow):
             if step.numbers is None or step.numbers.shape[-2:] != (p.T, p.key_count):
                 continue
             has_constants = not self.data.issuperset(step.numbers.ravel().tolist())
-            if has_constants and self._holds_scores(step) and not hides(step.numbers, p):
+            is_unscaled = self.quantities(self.held[step])[PRODUCTS] > CHANCE
+            if (
+                has_constants
+                and (is_unscaled or self._holds_scores(step))
+                and not hides(step.numbers, p)
+            ):
                 return self._writer(step)
         return None
 
