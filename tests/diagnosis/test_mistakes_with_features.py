@@ -257,7 +257,8 @@ def test_a_method_that_is_never_called_is_named():
     assert [hint.line] == marked
 
 
-def test_keys_that_are_turned_again_are_named():
+@pytest.mark.parametrize("typed", ["rates.dtype", "like"])  # the tokens lend only their type
+def test_keys_that_are_turned_again_are_named(typed):
     path, marked = written(
         "right",
         "llama",
@@ -266,6 +267,10 @@ def test_keys_that_are_turned_again_are_named():
         "k = rotate(k, *tables(torch.arange(past + T), self.head_dim))  # FAULT\n"
         "        present = (k, v); keys = k.repeat",
         "q @ k.transpose => q @ keys.transpose",
+        "tables(positions, => tables(x, positions,",
+        "def tables(x, => def tables(like,",
+        "*tables( => *tables(x, ",
+        f"positions.to(rates.dtype) => positions.to({typed})",
     )
     hint = check(path, **FEW).diagnosis[0]
     assert [hint.line] == marked and "from the cache again" in hint.message

@@ -108,23 +108,6 @@ def test_a_mask_with_too_few_axes_may_be_given_more():
 
 
 @pytest.mark.torch
-def test_a_table_that_takes_the_type_of_the_tokens_is_still_a_table():
-    path, marked = written(
-        "right",
-        "llama",
-        "        k = rotate(k, cos, sin)\n => ",
-        "        present = => "
-        "        cos, sin = tables(torch.arange(past + T), self.head_dim)\n"
-        "        k = rotate(k, cos, sin)  # FAULT\n        present =",
-        "positions.to(rates.dtype) => positions.to(like)",
-        "(positions, width, => (like, positions, width,",
-        "= tables( => = tables(x, ",
-    )
-    [hint] = check(path, **FEW).diagnosis
-    assert [hint.line] == marked and "from the cache again" in hint.message
-
-
-@pytest.mark.torch
 def test_the_line_that_mixes_the_sequences_of_a_batch_is_named():
     hides = 'float("-inf") => torch.finfo(scores.dtype).min'
     path, marked = written("right", "llama", hides, "(dim=-1) @ v => (dim=0) @ v  # FAULT")
