@@ -282,6 +282,9 @@ class Search:
                 return 0
         return passed
 
+    def _brings_a_crash(self, text: str) -> bool:
+        return any(self._run(text, t).crash and not self._unedited(t).crash for t in self._tests)
+
     def _is_fair(self, edit: Edit, score: Score) -> bool:
         if deletes_an_idle_layer(self.code, edit):
             return False
@@ -365,7 +368,7 @@ class Search:
             run = self._run(text := edit.applied(self.code), self._failing)
             if score := self._score_of_an_answer(text, run):
                 self._tried.add(edit)
-                is_a_guess = guesses and score.gain == ALL_OF_IT
+                is_a_guess = guesses and score.gain == ALL_OF_IT and not self._brings_a_crash(text)
                 if (score.passed > to_beat or is_a_guess) and self._is_fair(edit, score):
                     found = Scored(edit, score)
         self.calls_left = kept
