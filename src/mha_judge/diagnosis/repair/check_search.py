@@ -211,8 +211,7 @@ class CheckSearch:
 
 
 def _has_a_mask(flow: Flow) -> bool:
-    masks = (step.numbers for step in flow.steps if step.is_bool)
-    return any(mask is not None and mask.any() and not mask.all() for mask in masks)
+    return any(step.is_bool and step.is_a_mask for step in flow.steps)
 
 
 def _numbers_in_tables(flow: Flow) -> int:

@@ -247,11 +247,10 @@ def _differ(old: Any, new: Any) -> bool:
 
 def _shift_apart(before: Array, after: Array) -> bool:
     """Whether each row has a term or a factor of its own, which a softmax cancels."""
+    if before.ndim >= 2 and before.shape[-1] == 1:  # such as a row's maximum, but no positions
+        return bool((before != before.round()).any())
     if before.ndim < 2 or before.shape[-1] < 3:
-        is_one_for_each_row = before.ndim >= 2 and before.shape[-1] == 1
-        return is_one_for_each_row and bool(
-            (before != before.round()).any()
-        )  # such as a row's maximum
+        return False
     with np.errstate(all="ignore"):
         terms, factors = after - before, np.log(after / before)
         is_no_scale = np.ptp(factors) > 1e-6  # one factor for all rows would be that

@@ -133,7 +133,9 @@ class Search:
             return Repair(edit, mends_problem=False, changes_form=True)
         found = self._first_good(edits[:MOST_EDITS])
         is_mended = found and (found.score.passed or self._is_a_guess(found))
-        if not (is_mended or any(spared)) and (edit := self._resizing(edits)):
+        may_resize = self._may_be_one_slip and not (is_mended or any(spared))
+        control = self._control.problem
+        if may_resize and (edit := resizing_a_layer(self.rerunner, self.trace, edits, control)):
             return Repair(edit.tidied(self.code), False, changes_form=True, is_a_guess=True)
         if not (found := found or self._one_that_passes(edits, 0, guesses=True)):
             return None
@@ -165,10 +167,10 @@ class Search:
         changes_form |= bool(self.trace.run.crash) and not (mends_problem or has_projected)
         return Repair(edit, mends_problem, changes_form, self._rivals.get(found.edit))
 
-    def _resizing(self, edits: list[Edit]) -> Edit | None:
-        if self.code.text != self.rerunner.source.text or self._has_unset_weights:
-            return None
-        return resizing_a_layer(self.rerunner, self.trace, edits, self._control.problem)
+    @property
+    def _may_be_one_slip(self) -> bool:
+        """Whether one edit could be shown to mend it: it has had none, and has our weights."""
+        return self.code.text == self.rerunner.source.text and not self._has_unset_weights
 
     def _is_a_guess(self, found: Scored) -> bool:
         return self.trace.has_unmeasured_rotation or found.score.gain == ALL_OF_IT
@@ -355,7 +357,7 @@ class Search:
         Only the user's own text gets this search, and it has calls of its own. The lines near the
         fault have had their turn, so distance now counts for little.
         """
-        if self.code.text != self.rerunner.source.text or self._has_unset_weights:
+        if not self._may_be_one_slip:
             return None
         kept, self.calls_left, found = self.calls_left, FOR_ONE_SLIP, None
         rest = (edit for edit in edits if edit not in self._tried)
