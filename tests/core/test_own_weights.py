@@ -485,6 +485,7 @@ def test_a_rotation_may_not_lose_half_of_a_query():
     assert Judged(text(CROSS, *ROTATED), checks=["core"]).verdict == "AC"
     report = check(write("attempt.py", source := text(CROSS, *ROTATED, "1::2 => 0::2")))
     assert (report.verdict, report.diagnosis[0].line) == ("WA", line_of(source, "even, odd"))
+    assert Judged(text(CROSS, *ROTATED, "1::2 => -1::2"), checks=["core"]).verdict == "WA"
 
 
 def test_too_many_heads_are_not_blamed_on_the_scale():

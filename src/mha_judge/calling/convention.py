@@ -30,7 +30,7 @@ from ..source import names
 from ..source.names import FIRST_INPUTS, Role, Weight
 from ..source.neighbours import neighbour_scopes
 from ..variants.backward import Passed
-from ..variants.cache import SETS_IT_UP, Stepped, is_a_cache
+from ..variants.cache import SETS_IT_UP, Cache, Stepped, is_a_cache
 from ..variants.parameters import OMITTED, Built, Parameter, Site, Supplier, Suppliers
 from ..variants.switches import OtherLayout
 from . import gradients, rotation
@@ -297,10 +297,11 @@ class Convention(Binding):
 
     def _set_up_its_cache(self, built: Any, problem: Problem) -> None:
         is_passed = any(map(is_a_cache, self.supplies.values()))
-        if not is_passed and (name := set_up_method(built)):
+        if name := None if is_passed else set_up_method(built):
             method, size = getattr(built, name), self._for(problem).for_helper
             method(**{needed: size(needed) for needed in _needs(method)})
-            for slot in slots(built):  # it may be made for float32, or for a GPU's float16
+        for slot in slots(built):  # it may be made for float32, or for a GPU's float16
+            if name or re.search(Cache.suggested_by, slot.path):
                 TORCH.to_float_type(slot.value)
 
     def _made(self, site: Site, given: Given, problem: Problem) -> Given:

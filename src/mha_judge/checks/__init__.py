@@ -2,7 +2,17 @@
 
 from __future__ import annotations
 
-from . import calls, core, dropout, gradients, masks, sequences, sizes
+from . import calls, core, dropout, gradients, masks, sequences, sizes, switches
 from .check import CHECKS
 
-__all__ = ["CHECKS", "calls", "core", "dropout", "gradients", "masks", "sequences", "sizes"]
+__all__ = [
+    "CHECKS",
+    "calls",
+    "core",
+    "dropout",
+    "gradients",
+    "masks",
+    "sequences",
+    "sizes",
+    "switches",
+]

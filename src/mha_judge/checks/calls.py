@@ -1,4 +1,4 @@
-"""Other calls than the cases make: a second one, a switch turned on, a default left out, ints."""
+"""Other calls than the cases make: a second one, a default left out, ints."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import NUMPY, TORCH
+from ..arrays import NUMPY
 from ..attention.problem import Problem
 from ..calling.call import Ready
 from ..calling.properties import Found, fault, held, limit
@@ -18,14 +18,11 @@ from ..messages import Joined, Message
 from ..source.names import Role
 from ..source.text import Excerpt
 from ..variants import backward, batch, cache, cross, mask, window
-from ..variants.parameters import DEFAULT, Fixed, Site
+from ..variants.parameters import DEFAULT, Fixed
 from ..variants.variant import ROUNDING
 from .check import check, names_limit
-from .core import fault_with
 
 MAY_REMEMBER = "memory|^mems?$|history|recurren"
-ADDS_A_STEP = "(?:use|with|apply|enable)?(?:alibi|qknorm|(?:attn|attention)?sinks?)"
-SINKS = ".*sinks?"
 
 # ---- A second call
 
@@ -130,35 +127,6 @@ def _where_set(subject: Subject, attribute: str) -> Excerpt | None:
     nodes = subject.target.stores(attribute, lambda function: function.name != "__init__")
     nodes = [node for node in nodes if isinstance(node, ast.Attribute)]
     return subject.target.excerpt_of(nodes[0]) if len(nodes) == 1 else None
-
-
-# ---- Switches that add a step
-
-
-@check("switched_on", Message("a switch that is turned on has an effect"))
-def switch_has_an_effect(subject: Subject) -> Found | None:
-    given = subject.suppliers()
-    settings = [p for p in given if p.site is Site.SETTING and given[p] == Fixed(False)]
-    off = [p for p in given if p.default is False or p in settings]
-    tested = []
-    for switch in (parameter for parameter in off if parameter.is_named(ADDS_A_STEP)):
-        usual = subject.attempt(subject.probe)
-        on = subject.attempt(subject.probe, {switch: Fixed(True)})
-        if switch.site is Site.SETTING and not on.differs_from(usual):
-            continue  # it may serve another part of the model, or need other settings
-        if switch.is_named(SINKS) and on.output is not None and not on.differs_from(usual):
-            continue  # these sinks are the first tokens, which a window or a cache keeps
-        if on.crash and not on.refused:
-            seen = Message("with {name}=True it crashes with {error}", error=on.crash.brief)
-            at = subject.target.excerpt_at(on.crash.place)
-            return fault(seen.filled(name=switch.name), "scores", at=at, crashes=True)
-        if on.output is not None and not on.differs_from(usual):
-            return fault(Message("{name}=True changes nothing", name=switch.name), "scores")
-        if on.output is not None and subject.convention.library is TORCH:
-            if found := fault_with(subject, {switch: Fixed(True)}):
-                return found
-            tested.append(switch.name)
-    return held(varied=tested) if tested else None
 
 
 # ---- Limits

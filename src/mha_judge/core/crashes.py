@@ -126,14 +126,22 @@ def _watched(prober: Prober, convention: Convention, problem: Problem) -> tuple[
     return prober.attempt(convention, problem, driver=drive), origins
 
 
-def _fails_on_its_own_tensors(failure: Failure) -> bool:
-    tried, origins = _watched(failure.prober, failure.convention, ORDINARY)
+def fails_on_shapes(prober: Prober, crashed: Tried) -> bool:
+    return _is_about_shapes(*_watched(prober, crashed.convention, crashed.problem))
+
+
+def _is_about_shapes(tried: Tried, origins: _Origins) -> bool:
     # Other errors are Python's own, and may be about any argument or setting.
     kinds = (RuntimeError, IndexError) if origins.last_has_failed else (RuntimeError,)
-    operands = origins.last_operands
     is_refused = tried.crash and isinstance(tried.crash.error, kinds)
-    if not is_refused or TORCH.differ_in_precision(operands):
+    return bool(is_refused) and not TORCH.differ_in_precision(origins.last_operands)
+
+
+def _fails_on_its_own_tensors(failure: Failure) -> bool:
+    tried, origins = _watched(failure.prober, failure.convention, ORDINARY)
+    if not _is_about_shapes(tried, origins):
         return False
+    operands = origins.last_operands
     d = tried.problem.d_model  # only a layer for Q, K and V has these sizes, in either order
     is_at_its_first_layer = any(sorted(getattr(M, "shape", ())) == [d, 3 * d] for M in operands)
     takes_the_tokens = origins.has_projected or (is_at_its_first_layer and _has_width_last(tried))

@@ -353,27 +353,33 @@ def _result_is_left_out(core: Core, run: Run) -> Found | None:
 
 
 def _half_is_left_out(core: Core, run: Run) -> Found | None:
-    """One half of a query is taken twice, as for a rotation's pairs, and the other never."""
+    """A query is split for a rotation's pairs, and some of one half is lost.
+
+    A layer may waste outputs on purpose, but not every second one, nor beside a half taken twice.
+    """
     steps = ancestors(_parts(core, run)["Q"])
     if any(v.is_data and v.maker and v.numbers is None for op in steps for v in op.inputs):
         return None  # the record loses what is written through a view
     picks = (op for op in run.operations if op in steps and op.name in ("slice", "select"))
     halves = [op for op in picks if prod(op.inputs[0].shape) == 2 * prod(op.outputs[0].shape)]
-    for first, second in combinations(halves, 2):
-        whole, half = first.inputs[0], np.asarray(first.outputs[0].numbers)
-        if not (whole.is_data and np.array_equal(half, np.asarray(second.outputs[0].numbers))):
-            continue
-        if not _enter_a_step(np.setdiff1d(np.asarray(whole.numbers), half), run):
-            seen = Message("one half of each query is taken twice, and the other is never used")
-            return fault(seen, "scores", at=core.runs.excerpt(second))
+    taken = {op: np.asarray(op.outputs[0].numbers).ravel() for op in halves if op.inputs[0].is_data}
+    for pick, half in taken.items():
+        whole = np.asarray(pick.inputs[0].numbers).ravel()
+        twin = next(
+            (op for op in taken if op is not pick and np.array_equal(taken[op], half)), None
+        )
+        alternates = np.array_equal(half, whole[0::2]) or np.array_equal(half, whole[1::2])
+        if (twin or alternates) and not _all_enter_a_step(np.setdiff1d(whole, half), run):
+            seen = Message("each query is split in two, and some of one half is never used")
+            return fault(seen, "scores", at=core.runs.excerpt(twin))
     return None
 
 
-def _enter_a_step(numbers: Array, run: Run) -> bool:
-    """Whether an operation works on them, or gives them another type. True if there are none."""
+def _all_enter_a_step(numbers: Array, run: Run) -> bool:
+    """Whether an operation works on each, or gives it another type."""
     steps = (op for op in run.operations if op.name not in MOVES - {"to_copy", "copy"})
     given = (value.numbers for step in steps for value in step.inputs if value.is_data)
-    return not numbers.size or any(np.isin(numbers, M).any() for M in given if M is not None)
+    return bool(np.isin(numbers, np.concatenate([M.ravel() for M in given if M is not None])).all())
 
 
 def _is_one_of_three(piece: Value) -> bool:

@@ -48,7 +48,7 @@ def suggested_by_use(parameter: Parameter, target: Target) -> list[Supplier]:
         return [Fixed(_unchanged)]
     if "append" in _attributes(parameter, target):
         return [EmptyList()]
-    options = [*_of_its_type(parameter, target), *_compared_words(parameter, target)]
+    options = [*_of_its_type(parameter, target), *compared_words(parameter, target)]
     return [Fixed(option) for option in dict.fromkeys(options)]
 
 
@@ -116,7 +116,7 @@ def _of_its_type(parameter: Parameter, target: Target) -> Iterator[Any]:
             yield from kind
 
 
-def _compared_words(parameter: Parameter, target: Target) -> Iterator[str]:
+def compared_words(parameter: Parameter, target: Target) -> Iterator[str]:
     """`"rope"` for `if self.kind == "rope"`."""
     for node in target.nodes:
         if isinstance(node, ast.Compare) and _is(node.left, parameter):

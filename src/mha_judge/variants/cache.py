@@ -19,7 +19,7 @@ from ..arrays import NUMPY, library_of, shape_of
 from ..attention.mistakes import Mistake, Section
 from ..attention.problem import Array, Feature, Problem
 from ..messages import Message
-from . import window
+from . import mask, window
 from .parameters import (
     DEFAULT,
     OMITTED,
@@ -433,6 +433,7 @@ def _is_understood(callee: Callee, cache: Supplier, attempt: Attempt) -> bool:
 
 def _coverage(callee: Callee, protocol: Suppliers, probe: Problem) -> Coverage:
     callee.adopt(protocol)
+    mask.suit(callee, probe.adding(CACHED))
     caches, features = cache_parameters(callee), [CACHED, FROM_EMPTY]
     if caches or callee.traits.can_reset or callee.attempt(probe.adding(SECOND)).right:
         features.append(SECOND)  # or else each sequence needs a layer of its own

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 
@@ -147,6 +148,7 @@ class Mask(Supplier):
     serves_hint: bool = False  # the causal flag needs the triangle passed here too
     absent: object = OMITTED  # what it gets where nothing is hidden, unless it requires a mask
     is_cut: bool = True  # to the rows of one call; or else the code does that itself
+    covers_cache: bool = True  # or else it has a column for each new key alone
 
     def in_steps(self) -> list[Supplier]:
         return [self, replace(self, is_cut=False)]
@@ -169,7 +171,8 @@ class Mask(Supplier):
         for feature in hiding:
             visible &= np.array([feature.visible(sequence) for sequence in sequences])
         if self.is_cut:
-            visible = visible[:, problem.span, : problem.span.stop]
+            first_key = 0 if self.covers_cache else problem.span.start
+            visible = visible[:, problem.span, first_key : problem.span.stop]
         encoded = np.array(self.meaning.encode(self._shaped(visible, problem.h)))
         return encoded if encoded.ndim else encoded.item()
 
@@ -344,6 +347,27 @@ def _suiting_each_other(callee: Callee, found: dict[Parameter, Mask]) -> dict[Pa
                     _adopt(callee, parameter, suiting)
                 return pair
     return found
+
+
+def suit(callee: Callee, problem: Problem) -> None:
+    """Give its one mask another shape, if only that also runs in this call.
+
+    A plain call may take more shapes than were meant.
+    """
+    masks = callee.suppliers(Mask)
+    if Masks.name not in callee.coverage or [own.feature for own in masks.values()] != [PAIRS]:
+        return
+    [(parameter, own)] = masks.items()
+    if callee.attempt(problem).crash or not callee.attempt(problem.adding(PAIRS)).crash:
+        return
+    shapes = dict.fromkeys(mask.axes for mask in candidates(callee, parameter, [PADDING]))
+    for covers_cache, axes in product((True, False), shapes):
+        other = {parameter: replace(own, axes=axes, covers_cache=covers_cache)}
+        is_right_alone = callee.attempt(callee.probe.adding(PAIRS), other).right
+        if is_right_alone and not callee.attempt(problem.adding(PAIRS), other).crash:
+            callee.adopt(other)
+            callee.coverage[Masks.name] = _coverage(other)
+            return
 
 
 def _furthest(tried: Tried) -> Mask:

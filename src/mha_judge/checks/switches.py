@@ -1,0 +1,266 @@
+"""Switches with a settled meaning: each adds a step, or takes another path to the same answer.
+
+A switch is a flag such as `use_flash`, or a parameter that is compared with a word such as "alibi".
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ..arrays import TORCH
+from ..arrays.slots import slots, weight_slots
+from ..attention.problem import Problem
+from ..calling.form import phrase
+from ..calling.properties import Found, fault, held, unknown
+from ..core.crashes import fails_on_shapes
+from ..core.runs import Runs
+from ..inference.causality import takes_a_mask
+from ..inference.prober import Tried
+from ..inference.subject import Subject
+from ..inference.usage import compared_words
+from ..messages import Message
+from ..source import names
+from ..source.names import Role
+from ..variants import cache, mask
+from ..variants.parameters import Fixed, Parameter, Site, Suppliers
+from ..variants.variant import ROUNDING
+from .check import check
+from .core import fault_with
+
+ADDS_A_STEP = "(?:use|with|apply|enable)?(?:alibi|qknorm|(?:attn|attention)?sinks?)"
+SINKS = ".*sinks?"
+ABSORBS = "(?:weight|matrix)?absor[bp](?:ed|tion)?(?:weights?)?"
+KERNELS = "(?:torch)?(?:flash|sdpa|fused(?=att)|naive|eager|manual)(?:attn|attention)?"
+OTHER_PATH = f"(?:use|with|do|enable)?(?:{ABSORBS}|{KERNELS})"
+PREPARES = "absor[bp]|fuse|merge|precompute"
+WANTS_MORE = Message("with {switch} it needs something that the judge did not give it")
+
+
+class Position(NamedTuple):
+    """One value of a switch."""
+
+    switch: Parameter
+    value: bool | str
+
+    def __str__(self) -> str:
+        return f"{self.switch.name}={self.value!r}"
+
+    @property
+    def suppliers(self) -> Suppliers:
+        return {self.switch: Fixed(self.value)}
+
+    def means(self, pattern: str) -> bool:
+        word = self.value if isinstance(self.value, str) else self.switch.name
+        return names.is_named(word, pattern)
+
+
+def _positions(subject: Subject, meaning: str) -> list[Position]:
+    """Both values of each flag that is so named, and each such word."""
+    switches = list(subject.suppliers())
+    if subject.convention.takes(Role.CONFIG):
+        switches += [Parameter(Site.SETTING, key) for key in sorted(subject.target.keys)]
+    found = []
+    for switch in dict.fromkeys(switches):
+        words = list(dict.fromkeys(compared_words(switch, subject.target)))
+        flags = (True, False) if switch.is_flag or switch.required else ()
+        found += [Position(switch, value) for value in words or flags]
+    return [position for position in found if position.means(meaning)]
+
+
+def _crash_in(subject: Subject, position: Position, tried: Tried) -> Found:
+    assert tried.crash
+    seen = Message("with {switch} it crashes with {error}", error=tried.crash.brief)
+    at = subject.target.excerpt_at(tried.crash.place)
+    return fault(seen.filled(switch=str(position)), "scores", at=at, crashes=True)
+
+
+def _changes_nothing(position: Position) -> Found:
+    return fault(Message("{switch} changes nothing", switch=str(position)), "scores")
+
+
+# ---- A step that is added
+
+
+@check("switched_on", Message("a switch that is turned on has an effect"))
+def switch_has_an_effect(subject: Subject) -> Found | None:
+    given, tested = subject.suppliers(), []
+    for position in _positions(subject, ADDS_A_STEP):
+        switch = position.switch
+        is_off = switch.default is False or given.get(switch) == Fixed(False)
+        is_another_word = isinstance(position.value, str)
+        if not (is_another_word or (is_off and position.value)):
+            continue
+        usual = subject.attempt(subject.probe)
+        on = subject.attempt(subject.probe, position.suppliers)
+        if (is_another_word or switch.site is Site.SETTING) and not on.differs_from(usual):
+            continue  # it may serve another part of the model, or need other settings
+        if position.means(SINKS) and on.output is not None and not on.differs_from(usual):
+            continue  # these sinks are the first tokens, which a window or a cache keeps
+        if on.crash and not on.refused:
+            return _crash_in(subject, position, on)
+        if on.output is not None and not on.differs_from(usual):
+            return _changes_nothing(position)
+        if on.output is not None and subject.convention.library is TORCH:
+            if found := fault_with(subject, position.suppliers):
+                return found
+            tested += [] if is_another_word else [switch.name]  # it may have further words
+    return held(varied=tested) if tested else None
+
+
+@check("cache_switch", Message("a switch for a cache has an effect"), "cache")
+def cache_switch_has_an_effect(subject: Subject) -> Found | None:
+    """For a switch that is all that it offers of a cache, so that it must keep one inside."""
+    claimed, switches = subject.claimed(cache.Cache()), subject.suppliers(cache.Switch)
+    if cache.Cache.name in subject.coverage or len(claimed) != 1 or not switches:
+        return None
+    on, off = (Position(claimed[0], value) for value in (True, False))
+    if on.switch.site is Site.SETTING:  # it may serve another part of the model
+        return None
+    first, second = (subject.attempt(subject.probe, each.suppliers) for each in (on, off))
+    if first.output is None or first.lines != second.lines:
+        return None
+    if _shapes(first.result) != _shapes(second.result) or _may_be_used_elsewhere(subject, first):
+        return None
+    cause = Message("keep the keys and values of each call, and join the next call's to them.")
+    return _changes_nothing(on)._replace(stage="state", cause=cause)
+
+
+def _shapes(result: object) -> list[tuple[int, ...]]:
+    return [slot.shape for slot in slots([result])]
+
+
+def _may_be_used_elsewhere(subject: Subject, tried: Tried) -> bool:
+    """Whether it keeps something, takes unlisted arguments, or has another method for a cache."""
+    methods = _own_methods(subject)
+    if any(method.args.kwarg for method in methods if method.name in tried.functions):
+        return True
+    idle = (method for method in methods if method.name not in tried.functions)
+    if any(names.is_named(ast.dump(method), f".*(?:{cache.NAMES_IT}).*") for method in idle):
+        return True
+    [switch] = subject.suppliers(cache.Switch)
+    in_steps = subject.attempt(subject.probe.adding(cache.CACHED), {switch: Fixed(True)})
+    return in_steps.differs_from(subject.attempt(in_steps.problem, {switch: Fixed(False)}))
+
+
+def _own_methods(subject: Subject) -> list[ast.FunctionDef]:
+    own = dir(subject.target.sample)
+    functions = (node for node in subject.target.nodes if isinstance(node, ast.FunctionDef))
+    return [f for f in functions if f.name in own or f.name == subject.target.name]
+
+
+# ---- Another path to the same answer
+
+
+@check("other_path", Message("each of its paths gives the same answer"))
+def each_path_gives_the_same_answer(subject: Subject) -> Found | None:
+    found, tested = list[Found](), list[str]()
+    for position in _positions(subject, OTHER_PATH):
+        usual = subject.attempt(_plain(subject))
+        other = subject.attempt(_plain(subject), position.suppliers)
+        is_the_usual_path = other.lines == usual.lines and not other.differs_from(usual)
+        if is_the_usual_path or not usual.right:
+            continue
+        if reason := _obstacle(subject, position, usual, other):
+            found.append(unknown(reason.filled(switch=str(position))))
+        elif other.output is None:
+            if crashed := _own_crash(subject, position):
+                return _crash_in(subject, position, crashed)
+            found.append(unknown(WANTS_MORE.filled(switch=str(position))))
+        elif seen := _disagreement(subject, position):
+            return seen
+        else:
+            tested.append(position.switch.name)
+    return next(iter(found), held(varied=tested) if tested else None)
+
+
+def _plain(subject: Subject) -> Problem:
+    return subject.probe.adding(*subject.task.always)
+
+
+def _obstacle(subject: Subject, position: Position, usual: Tried, other: Tried) -> Message | None:
+    """Why the two paths need not agree in the calls that the judge makes."""
+    if other.right and not other.differs_from(usual):
+        return None
+    if _weights(subject, other) != _weights(subject, usual):
+        return Message("with {switch} it has other weights")
+    idle = (method.name for method in _own_methods(subject) if method.name not in other.functions)
+    if position.means(f".*{ABSORBS}") and any(
+        names.is_named(n, f".*(?:{PREPARES}).*") for n in idle
+    ):
+        return WANTS_MORE
+    if other.output is None:
+        return None
+    if takes_a_mask(subject) and not other.differs_from(usual, -1):  # the last token sees all
+        return Message("with {switch} and no mask, its tokens see other keys")
+    if subject.convention.library is TORCH:
+        run = Runs(subject.prober, other.convention, other.problem).record()
+        if any(operation.rounding > ROUNDING for operation in run.operations):
+            return Message("with {switch} it computes in half precision")
+    return None
+
+
+def _weights(subject: Subject, tried: Tried) -> dict[str, tuple[int, ...]]:
+    held = weight_slots(subject.prober.built(tried.convention))
+    return {slot.path: slot.shape for slot in held if TORCH.is_parameter(slot.value)}
+
+
+def _own_crash(subject: Subject, position: Position) -> Tried | None:
+    """An attempt in which its shapes misfit, if no call runs on that path.
+
+    The path may be for decoding alone, or want a GPU, a kernel or a library that is not here.
+    """
+    calls = [_plain(subject), _plain(subject).but(X=subject.probe.X[:1])]
+    if cache.Cache.name in subject.coverage:
+        calls += [_plain(subject).adding(steps) for steps in (cache.CACHED, cache.FROM_EMPTY)]
+    every = [
+        subject.attempt(call, {**masks, **position.suppliers})
+        for call in calls
+        for masks in _kinds_of_mask(subject, call)
+    ]
+    if subject.convention.library is not TORCH or not all(map(_crashes_by_itself, every)):
+        return None
+    return next((tried for tried in every if fails_on_shapes(subject.prober, tried)), None)
+
+
+def _crashes_by_itself(tried: Tried) -> bool:
+    if not tried.crash or tried.refused or TORCH.lacks_device(tried.crash.error):
+        return False
+    return all(call.has_returned for call in tried.ready_made)
+
+
+def _disagreement(subject: Subject, position: Position) -> Found | None:
+    for features in [(), *subject.combinations]:
+        problem = _plain(subject).adding(*features)
+        if problem.is_training or not (failed := _failure(subject, position, problem)):
+            continue
+        if failed.crash:
+            return _crash_in(subject, position, failed)
+        seen = Message("with {switch} it gives another output", switch=str(position))
+        if features:
+            seen = Message("called {how}, it gives another output with {switch}")
+            seen = seen.filled(how=phrase(features), switch=str(position))
+        return fault(seen, "scores", Message("both paths must give the same attention."))
+    return None
+
+
+def _failure(subject: Subject, position: Position, problem: Problem) -> Tried | None:
+    """The attempt on that path, if it fails with every kind of mask that the usual path takes."""
+    failed = None
+    for masks in _kinds_of_mask(subject, problem):
+        if not (usual := subject.attempt(problem, masks)).right:
+            continue
+        other = subject.attempt(problem, {**masks, **position.suppliers})
+        if other.refused or (other.right and not other.differs_from(usual)):
+            return None
+        failed = failed or other
+    return failed
+
+
+def _kinds_of_mask(subject: Subject, problem: Problem) -> Iterator[Suppliers]:
+    yield {}
+    for parameter, own in subject.suppliers(mask.Mask).items():
+        if own.required or own.feature in problem.features:
+            kinds = mask.candidates(subject, parameter, taken=[])
+            yield from ({parameter: kind} for kind in kinds if kind.feature is own.feature)
