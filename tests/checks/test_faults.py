@@ -158,3 +158,20 @@ def test_a_class_with_separate_inputs_must_take_more_keys_though_it_has_a_cache(
     )
     judged = Judged(source)
     assert judged.verdict == "RE" and "form/more_keys" in judged.failed
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize(
+    ("short_cut", "verdict"),
+    [
+        ("S", "AC"),
+        ("S * 2", "WA"),
+        ("S.view(7)", "RE"),
+        ("S.view(7) if self.training else S", "RE"),
+    ],
+)
+def test_a_padding_mask_may_hide_nothing(short_cut, verdict):
+    hiding = f"S = ({short_cut}) if mask.all() else S.masked_fill(mask[:, None, None] == 0,"
+    source = text(CROSS, f"S = S.masked_fill(mask == 0, => {hiding}", "mask => padding_mask")
+    source = source.replace("padding_masked_fill", "masked_fill")
+    assert Judged(source, checks=["open_mask"]).verdict == verdict

@@ -235,6 +235,15 @@ def test_a_bias_that_suits_only_earlier_keys_is_a_limit(ending, is_limited):
     assert (judged.verdict, "future_bias" in judged.limits) == ("AC", is_limited)
 
 
+@pytest.mark.parametrize(("ending", "verdict"), [(".abs()", "AC"), ("", "WA")])
+def test_with_no_mask_to_hide_them_it_must_suit_later_keys(ending, verdict):
+    flag = ["mask=None => causal=True", "mask is not None => causal"]
+    triangle = "mask == 0 => torch.ones_like(S).triu(1) > 0"
+    source = text(CROSS, *EXTRAS["ALiBi"], f".abs() => {ending}", *flag, triangle)
+    judged = Judged(source, checks=["position_bias"])
+    assert judged.verdict == verdict and ("later keys" in judged.message) == (verdict == "WA")
+
+
 def test_a_broken_core_with_a_mask_is_still_reported():
     source = text(CROSS, *EXTRAS["a gate"], "dim=-1 => dim=1", "mask => padding_mask")
     assert Judged(source).failed == {"form/core"}

@@ -8,15 +8,16 @@ import numpy as np
 
 from ..attention.problem import BATCH, Problem
 from ..attention.recipes import random_problem
-from ..calling.properties import Found, fault, limit
+from ..calling.properties import Found, fault, held, limit
 from ..core.subject import OnOwnWeights
 from ..inference.subject import Subject
 from ..messages import Message
 from ..variants import mask as variant
-from ..variants.mask import EMPTY_ROW, HOLES, LENGTHS, PADDING, PAIRS, Mask
+from ..variants.mask import EMPTY_ROW, HOLES, LENGTHS, OPEN, PADDING, PAIRS, Mask
 from ..variants.parameters import Parameter
 from ..variants.variant import Attempt
 from .check import check, names_limit
+from .gradients import crash_in_training
 
 
 @check("hidden_token", Message("a hidden token changes nothing"), "mask")
@@ -34,6 +35,31 @@ def hidden_token_changes_nothing(subject: Subject) -> Found | None:
             seen = Message("other rows change with the last token, though {name} hides it")
             cause = Message("a score must come from its own query and key alone.")
             return fault(seen.filled(name=parameter.name), "scores", cause)
+    return None
+
+
+@check("open_mask", Message("a padding mask may hide nothing"), "mask")
+def padding_may_hide_nothing(subject: Subject) -> Found | None:
+    """As for a batch of equal lengths. Code often has a short cut for that."""
+    for parameter, mask in _right_masks(subject):
+        if mask.feature is not PADDING:
+            continue
+        hiding_nothing = replace(mask, feature=OPEN)
+        tried = _attempt(subject, parameter, hiding_nothing)
+        if tried.crash and not tried.refused:
+            return subject.fault_of(tried.crash)
+        if tried.wrong and not subject.is_attention(tried):
+            seen = Message("its output is wrong where {name} hides nothing", name=parameter.name)
+            return fault(seen, "scores")
+        training = subject.probe.but(is_training=True)
+        crash = _attempt(subject, parameter, hiding_nothing, training).crash
+        if (
+            crash
+            and not crash.is_refusal
+            and not _attempt(subject, parameter, mask, training).crash
+        ):
+            return crash_in_training(subject, crash)
+        return held() if tried.right else None
     return None
 
 

@@ -132,6 +132,9 @@ def broken_bias(core: Core, takes_a_mask: bool) -> Found | None:
         declared.mentions(NAMES_A_BIAS) and not declared.mentions(ALIBI)
     ):
         return unknown(Message("the judge does not know its formula"))
+    if not takes_a_mask and favours_the_future(core) and (slopes >= 0).all():
+        seen = Message("where a token sees later keys, its bias favours the farthest")
+        return fault(seen, "scores", Message("take the absolute value of the distance."))
     worst = int(np.nan_to_num(bias).max(axis=(1, 2)).argmax())
     seen = Message("in head {head}, the last query's scores get the bias {row}", head=worst)
     cause = Message("a bias by position must fall in a line with the distance to the key.")

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from types import CodeType, FrameType
 from typing import Any
+from warnings import catch_warnings, simplefilter
 
 import numpy as np
 
@@ -116,7 +117,8 @@ class Prober:
     ) -> Called:
         entry, scope, limit = self.target.entry, self.target.scope, budget(self.most, lines.note)
         try:
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"), catch_warnings():
+                simplefilter("ignore")  # most would be about a wrong guess of the judge's
                 called = call(convention, entry, scope, problem, limit, lines.in_call(), driver)
         except Declined:  # its layers do not fit these sizes
             return Called()

@@ -59,6 +59,11 @@ class Holes(Feature):
         return np.tile(np.arange(problem.key_count) != 1, (problem.T, 1))
 
 
+class Open(Feature):
+    def visible(self, problem: Problem) -> Array:
+        return np.ones((problem.T, problem.key_count), np.bool_)
+
+
 class EmptyRow(Feature):
     def visible(self, problem: Problem) -> Array:
         return np.tile(np.arange(problem.T)[:, None] != 1, (1, problem.key_count))
@@ -72,6 +77,7 @@ def _unpadded(problem: Problem) -> int:
 
 PAIRS = Pairs("mask", Message("with a mask"), batch_index=1)
 PADDING = Padding("padding", Message("with a mask that hides whole keys"), batch_index=1)
+OPEN = Open("open_mask", "", batch_index=1)
 # The usual task gives neither of these, so they only name a limit.
 HOLES, EMPTY_ROW = Holes("holes", "", batch_index=1), EmptyRow("empty_row", "", batch_index=1)
 
