@@ -230,16 +230,22 @@ def test_queries_that_are_never_made_leave_the_scale_untested():
 
 @pytest.mark.parametrize(("ending", "is_limited"), [(".abs()", False), ("", True)])
 def test_a_bias_that_suits_only_earlier_keys_is_a_limit(ending, is_limited):
-    source = text(CROSS, *EXTRAS["ALiBi"], f".abs() => {ending}")
+    source = text(CROSS, *EXTRAS["ALiBi"], f".abs() => {ending}", "Multi => DecoderMulti")
     judged = Judged(source, checks=["position_bias", "future_bias"])
     assert (judged.verdict, "future_bias" in judged.limits) == ("AC", is_limited)
 
 
+A_CAUSAL_FLAG = [
+    "mask=None => causal=True",
+    "mask is not None => causal",
+    "mask == 0 => torch.ones_like(S).triu(1) > 0",
+]
+
+
 @pytest.mark.parametrize(("ending", "verdict"), [(".abs()", "AC"), ("", "WA")])
-def test_with_no_mask_to_hide_them_it_must_suit_later_keys(ending, verdict):
-    flag = ["mask=None => causal=True", "mask is not None => causal"]
-    triangle = "mask == 0 => torch.ones_like(S).triu(1) > 0"
-    source = text(CROSS, *EXTRAS["ALiBi"], f".abs() => {ending}", *flag, triangle)
+@pytest.mark.parametrize("hiding", [[], A_CAUSAL_FLAG], ids=["optional mask", "flag"])
+def test_where_a_call_sees_later_keys_it_must_suit_them(ending, verdict, hiding):
+    source = text(CROSS, *EXTRAS["ALiBi"], f".abs() => {ending}", *hiding)
     judged = Judged(source, checks=["position_bias"])
     assert judged.verdict == verdict and ("later keys" in judged.message) == (verdict == "WA")
 

@@ -147,6 +147,8 @@ class Arguments:
         """A size for a cache or a rotation, which is made for the keys' heads."""
         if names.is_named(name, rope.BASE_NAME):
             return rope.USUAL_BASE
+        if names.role(name) is Role.CONFIG:
+            return Settings(self._setting)
         if names.role(name) is Role.HEADS:
             return self.problem.key_heads
         if names.role(name) in (Role.WIDTH, Role.HEAD_WIDTH):

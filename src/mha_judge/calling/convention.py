@@ -30,7 +30,7 @@ from ..source import names
 from ..source.names import FIRST_INPUTS, Role, Weight
 from ..source.neighbours import neighbour_scopes
 from ..variants.backward import Passed
-from ..variants.cache import SETS_IT_UP, Cache, Stepped, is_a_cache
+from ..variants.cache import SETS_IT_UP, Advanced, Cache, Stepped, is_a_cache
 from ..variants.parameters import OMITTED, Built, Parameter, Site, Supplier, Suppliers
 from ..variants.switches import OtherLayout
 from . import gradients, rotation
@@ -293,6 +293,9 @@ class Convention(Binding):
                     getattr(built, name)()
             given = self._made(Site.CALL, fresh, problem)
             results.append(_as_fields(_bound(self._function(built), Site.CALL, given)()))
+            for p, supplier in self.supplies.items():
+                if isinstance(supplier, Advanced) and p in given:
+                    supplier.advance(given[p], len(problem.positions))
         return results
 
     def _set_up_its_cache(self, built: Any, problem: Problem) -> None:

@@ -151,9 +151,8 @@ def is_submission(thing: Any) -> bool:
 def is_helper(name: str, entry: str) -> bool:
     """Whether a class's name suggests a configuration, or the helper of a variant."""
     suggests = any(re.search(variant.suggested_by, name, re.I) for variant in VARIANTS)
-    return name != entry and (
-        is_configuration(name) or (suggests and not names.ATTENTION.search(name))
-    )
+    attends = names.ATTENTION.search(name) and not names.is_named(name, "(?!.*with).*cache")
+    return name != entry and (is_configuration(name) or (suggests and not attends))
 
 
 def is_configuration(name: str) -> bool:

@@ -36,7 +36,7 @@ NUMBERS = {
     "(?:d|dim)?(?:ffn?|mlp|intermediate|feedforward)(?:hidden)?(?:dim|size)?": 96,
     ".*q.*(?:rank|latent|compress|lora).*|dcq|dc1": 84,
     ".*(?:rank|latent|compress|lora).*|dc(?:kv)?": 60,
-    "(?:num|n|kv)layers": 1,
+    "(?:num|n|kv)(?:hidden)?layers?": 1,
     ".*(?:rope|rotary)(?:pct|percent|percentage|fraction)|partialrotaryfactor": 1.0,
     "(?:num|n)?.*buckets|max.*distance|maxrel.*": 32,
 }
@@ -82,7 +82,7 @@ def _constant_for(parameter: Parameter) -> Fixed | None:
         return Fixed(float)
     if parameter.required and parameter.is_named("rng"):
         return Fixed(np.random.default_rng(0))
-    if parameter.required and parameter.is_named("layer(?:idx|ids?|index)"):
+    if parameter.is_open and parameter.is_named("layer(?:idx|ids?|index)"):
         return Fixed(0)
     if parameter.required and parameter.is_named("layertypes"):  # one for each layer
         return Fixed(("full_attention",))

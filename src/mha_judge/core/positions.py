@@ -110,7 +110,7 @@ def has_bias(core: Core) -> bool:
     return _largest(_relative_scores(core.weights(core.level))) > CLOSE
 
 
-def broken_bias(core: Core, takes_a_mask: bool) -> Found | None:
+def broken_bias(core: Core, is_always_masked: bool) -> Found | None:
     """A bias that is not learned must fall in a line with distance, unless it has another name."""
     if not has_bias(core):
         return None
@@ -118,7 +118,7 @@ def broken_bias(core: Core, takes_a_mask: bool) -> Found | None:
     adding = [op for op in adding if not all(value.is_data for value in op.inputs)]
     bias = _relative_scores(core.weights(core.level))
     distance = np.subtract.outer(np.arange(core.T), np.arange(core.T))
-    if takes_a_mask:  # its caller may always hide the future
+    if is_always_masked:  # its caller hides the future
         bias = np.where(distance >= 0, bias, np.nan)
     slopes = -bias[:, -1, -2, None, None]
     if _largest(bias + slopes * np.abs(distance)) < 10 * CLOSE and (slopes >= 0).all():
@@ -132,7 +132,7 @@ def broken_bias(core: Core, takes_a_mask: bool) -> Found | None:
         declared.mentions(NAMES_A_BIAS) and not declared.mentions(ALIBI)
     ):
         return unknown(Message("the judge does not know its formula"))
-    if not takes_a_mask and favours_the_future(core) and (slopes >= 0).all():
+    if not is_always_masked and favours_the_future(core) and (slopes >= 0).all():
         seen = Message("where a token sees later keys, its bias favours the farthest")
         return fault(seen, "scores", Message("take the absolute value of the distance."))
     worst = int(np.nan_to_num(bias).max(axis=(1, 2)).argmax())

@@ -104,7 +104,7 @@ SIZE_OR_TOKENS = "(?:in|input)features"  # a size in a constructor; in a call, i
 # Parameters that change how or what else it returns, but not the numbers of attention.
 HARMLESS = (
     "(?:return|need|output|average|get|ret|save|store)(?:all)?(?:att|weight|score|prob).*"
-    "|verbose|debug|device|.*dtype|name|batchfirst|(?:random)?seed|rng|layer(?:idx|id)"
+    "|verbose|debug|device|.*dtype|name|batchfirst|(?:random)?seed|rng|layer(?:idx|id|index)"
 )
 VAGUE = f"{_SIZE}|[a-z]"  # these may be sizes, or an axis, or a leftover of some demo
 # The name of a layer or weight is one of these, once its affixes are gone.

@@ -37,15 +37,16 @@ SWITCH_NAME = (
     "(?:use|return|enable|update|with)(?:kv)?(?:cache|past|kv|present)"
     "|(?:kv)?cacheenabled|incremental|decode"
 )
-START_NAME = "start(?:pos|position|idx|index)?|(?:pos|position|seq)?offset|past(?:len|length)"
+START_NAME = "start(?:pos.*|idx|index)?|(?:pos|position|seq)?offset|past(?:len|length)"
 START_NAME += "|(?:cache|cur|current)(?:pos|len|idx|index)"
 POSITIONS_NAME = "(?:token|input|cache|q|k|kv|query|key)?pos(?:itions?)?(?:ids)?"
 PAST_NAME = "(?:layer)?past.*|.*cached?(?:kv|k|v|keys?|values?)?|prev(?:kv|k|v|keys?|values?)"
 NAMES_IT = "cache|past"
 SETS_IT_UP = "^(?:enable|set_?up|allocate|init|create)_?(?:kv_?)?caches?$"
 ADDS_TO_IT = "(?:update|insert|append|store)_(?:kv_?)?(?:cache)?"
+ADVANCES = "(?:advance|increment)(?:_.*)?"
 MOST_CALLS = 4  # after the prompt; each costs a whole call of the submission
-MOST_PROTOCOLS = 108  # 9 kinds of cache, with the 12 ways to give it positions, tables and a mask
+MOST_PROTOCOLS = 132  # 11 kinds of cache, with the 12 ways to give it positions, tables and a mask
 Tried = list[tuple[Suppliers, Attempt]]
 
 
@@ -126,6 +127,11 @@ class Returned(Unused):
 
     place: int = -1
     is_nested: bool = False
+    starts_as: Any = None  # some code returns no cache unless it gets an empty one
+
+    def given(self, problem: Problem) -> Any:
+        is_first = self.starts_as is not None and problem.has(Stepped)
+        return self.starts_as if is_first else super().given(problem)
 
     def carried(self, result: Any, given: Any, fresh: Any) -> Any:
         items = list(result.values()) if isinstance(result, dict) else result
@@ -146,6 +152,17 @@ class Filled(Part):
 
     def carried(self, result: Any, given: Any, fresh: Any) -> Any:
         return given
+
+
+class Advanced(Filled):
+    """One that serves all the layers of a model, which moves its position on after each call."""
+
+    def advance(self, cache: Any, count: int) -> None:
+        getattr(cache, _advancing(self.kind)[0])(count)
+
+
+def _advancing(kind: type) -> list[str]:
+    return [name for name in dir(kind) if fullmatch(ADVANCES, name)]
 
 
 class Store:
@@ -203,7 +220,7 @@ class Cache(Variant):
             whole: list[Supplier] = [Start(required)] if parameter.is_named(".*pos") else []
             needed = [Positions(True), Positions(True, True)] if may_need else []
             return [Positions(required), *needed, Positions(required, True), *whole]
-        if not parameter.is_named(PAST_NAME):
+        if not parameter.is_named(PAST_NAME) or isinstance(parameter.default, str):
             return []
         is_keys = parameter.is_named(".*(?:k|keys?)|(?:k|keys?)cache")
         return [
@@ -211,6 +228,8 @@ class Cache(Variant):
             Returned(required, -1 - is_keys, is_nested=True),
             Returned(required, -2 - is_keys),
             *(Filled(required, kind) for kind in (*_classes(declared), dict, list, *STORES)),
+            *(Advanced(required, kind) for kind in _classes(declared) if _advancing(kind)),
+            Returned(required, -1 - is_keys, starts_as=(None, None)),
         ]
 
     def examine(self, callee: Callee) -> Coverage | None:
@@ -324,7 +343,7 @@ def intended(callee: Callee, tried: Tried) -> Suppliers | None:
         and _is_understood(callee, protocol[caches[0]], attempt)
     ]
     if not meant and uncached.output is not None:
-        meant = [pair for pair in tried if _crashes_on_its_own_dict(callee, caches, *pair)]
+        meant = [pair for pair in tried if _crashes_on_what_it_kept(callee, caches, *pair)]
     running = [protocol for protocol, attempt in meant if attempt.output is not None]
     likely = running or [protocol for protocol, _ in meant]
     return likely[0] if likely else _handed_back_unchanged(callee, tried, caches)
@@ -393,7 +412,7 @@ def _passes_a_cache(
     """Whether an object that it is given has an effect, or it returns a cache to pass back."""
     if attempt.refused:
         return False
-    if isinstance(suppliers[0], Filled):
+    if isinstance(suppliers[0], Filled) or getattr(suppliers[0], "starts_as", None):
         runs_only_with_it = attempt.output is not None and uncached.output is None
         return runs_only_with_it or attempt.differs_from(uncached)
     if uncached.output is None:
@@ -409,13 +428,21 @@ def _passes_a_cache(
     return all(hasattr(array, "shape") and array is not output for array in taken)
 
 
-def _crashes_on_its_own_dict(
+def _crashes_on_what_it_kept(
     callee: Callee, caches: list[Parameter], protocol: Suppliers, in_steps: Attempt
 ) -> bool:
-    """Whether it fills an empty dict in one call, and gives no answer once it gets that back."""
+    """Whether it fills an empty cache in one call, and gives no answer once it gets that back."""
+    cache = protocol[caches[0]]
     if in_steps.output is not None or in_steps.refused or len(caches) > 1:
         return False
-    if protocol[caches[0]] != Filled(caches[0].required, dict):
+    if isinstance(cache, Filled) and cache.kind in _classes(callee.declared):
+        # Its caller may have to move a position on, and the judge chose that object's sizes.
+        one_by_one = usual_probe(callee).adding(FROM_EMPTY)
+        crash = callee.attempt(one_by_one, protocol).crash
+        is_in_the_layer = crash and all(f.function not in vars(cache.kind) for f in crash.frames)
+        first_call = callee.attempt(one_by_one.but(X=one_by_one.X[:1]), protocol)
+        return bool(callee.suppliers(Start) and is_in_the_layer and first_call.right)
+    if cache != Filled(caches[0].required, dict):
         return False
     given: dict[Any, Any] = {}
     first_call = callee.attempt(callee.probe, {**protocol, caches[0]: Fixed(given)})

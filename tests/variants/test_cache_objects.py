@@ -1,0 +1,51 @@
+"""Caches that a whole model would make, start and move on for its layers."""
+
+import pytest
+
+from forms import Judged, text
+
+pytestmark = pytest.mark.torch
+JOIN = "k, v = cache.joined(self.layer_idx, cache.filled, k, v)"
+TOLD_THE_START = ["cache=None => cache=None, start_posn=0", "cache.filled => start_posn"]
+FORMS = {
+    "advanced": [],
+    "told the start": TOLD_THE_START,
+    "made from settings": [
+        "n_layer, batch_size, n_heads, max_seq_len, head_dim): => config, batch_size):\n"
+        "        n_layer, n_heads, head_dim = config.n_layer, config.n_heads, config.head_dim\n"
+        "        max_seq_len = config.max_seq_len"
+    ],
+    "a dict with a key": [
+        "cache=None => cache=None, cache_key='self'",
+        f"{JOIN} => k, v = (torch.cat(M, 2) for M in zip(cache.get(cache_key, (k, v)), (k, v)))"
+        " if cache else (k, v)\n            cache[cache_key] = k, v",
+    ],
+    "a pair of Nones": [
+        f"{JOIN} => if cache[0] is not None:\n"
+        "                k, v = torch.cat([cache[0], k], 2), torch.cat([cache[1], v], 2)\n"
+        "            cache = k, v",
+        "flatten(2)) => flatten(2)), cache",
+    ],
+}
+
+
+def judged(*changes):
+    return Judged(text("module_cache_object", *changes))
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_it_is_tested(form):
+    right = judged(*FORMS[form])
+    assert right.verdict == "AC" and "cache" in right.tested, right.message
+    wrong = judged(*FORMS[form], "k.size(2) - T + 1 => 1")
+    assert wrong.verdict == "WA" and "form/cache" in wrong.failed
+
+
+def test_a_crash_on_what_it_kept_is_a_fault_if_it_is_told_its_position():
+    as_many_keys_as_queries = "q @ k.mT => q @ k.view_as(q).mT"
+    assert judged(*TOLD_THE_START, as_many_keys_as_queries).verdict == "RE"
+
+
+def test_a_position_that_its_caller_moves_by_hand_leaves_it_untested():
+    result = judged("def advance => def note")
+    assert result.verdict == "AC" and "cache" in result.untested
