@@ -520,3 +520,34 @@ def test_many_settings_with_unknown_names_are_guessed_and_listed():
     )
     judged = Judged(source)
     assert judged.verdict == "AC" and {*names} <= judged.untested.keys()
+
+
+@pytest.mark.parametrize(("keys", "verdict"), [("S.shape[3]", "AC"), ("S.shape[2]", "RE")])
+def test_separate_inputs_promise_more_keys_also_with_a_bias(keys, verdict):
+    source = text(CROSS, *EXTRAS["ALiBi"], f"arange(S.shape[3]) => arange({keys})")
+    assert Judged(source, checks=["runs_on_more_keys"]).verdict == verdict
+
+
+@pytest.mark.parametrize(("ending", "verdict"), [(".detach() * 2", "AC"), (" * 2", "WA")])
+def test_a_table_made_of_weights_in_the_constructor_never_trains(ending, verdict):
+    made = owning(f"table = nn.Embedding(64, 64); self.bias = self.table.weight{ending}")
+    source = text(CROSS, made, before_the_mask("S = S + self.bias[: S.size(2), : S.size(3)]"))
+    judged = Judged(source, checks=["gradients"])
+    assert judged.verdict == verdict, judged.message
+    assert judged.lines == [line_of(source, "self.bias =")] * (verdict == "WA")
+
+
+def test_settings_may_lie_two_sections_deep():
+    read = "config):\n        heads = config['model']['attention']['n_heads']\n"
+    read += "        d_model, dropout = config['model']['attention']['d_model'], 0"
+    judged = Judged(text(CROSS, f"heads, d_model, dropout=0.1): => {read}"))
+    assert judged.verdict == "AC" and "heads" in judged.tested
+
+
+def test_a_base_class_next_door_tells_its_settings():
+    read = "config):\n        heads, d_model, dropout = config.n_heads, config.d_model, 0"
+    settled = f"heads, d_model, dropout=0.1): => {read}"
+    write("base.py", text(CROSS, settled, ".transpose(1, 2).reshape => .reshape"))
+    child = "from base import MultiHeadAttention as Base\n\n\nclass Attention(Base):\n    pass\n"
+    report = check(write("attempt.py", child), entry="Attention")
+    assert report.verdict == "WA" and "heads" in {feature.name for feature in report.features}

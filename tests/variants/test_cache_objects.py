@@ -3,6 +3,8 @@
 import pytest
 
 from forms import Judged, text
+from mha_judge import check
+from support import write
 
 pytestmark = pytest.mark.torch
 JOIN = "k, v = cache.joined(self.layer_idx, cache.filled, k, v)"
@@ -49,3 +51,20 @@ def test_a_crash_on_what_it_kept_is_a_fault_if_it_is_told_its_position():
 def test_a_position_that_its_caller_moves_by_hand_leaves_it_untested():
     result = judged("def advance => def note")
     assert result.verdict == "AC" and "cache" in result.untested
+
+
+def test_a_layers_number_is_not_taken_for_a_position():
+    numbered = "cache=None => cache=None, layer_idx=0", "(self.layer_idx => (layer_idx"
+    unmasked = "(future, => (future & (cache is None),"
+    report = check(write("attempt.py", text("module_cache_object", *numbered, unmasked)))
+    assert report.verdict == "WA" and "Token 0 saw the keys" in str(report)
+
+
+def test_a_plain_call_may_keep_nothing_for_a_batch_of_another_size():
+    kept = (
+        "scores = (q => if self.kept is None or self.kept.shape[2:] != future.shape:\n"
+        "            self.kept = future.expand(B, self.h, *future.shape)\n"
+        "        future = self.kept\n        scores = (q"
+    )
+    result = judged("self.qkv, => self.kept = None\n        self.qkv,", kept)
+    assert result.failed == {"form/second_call"}

@@ -35,6 +35,15 @@ def tracked(arrays: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
         yield leaves
 
 
+def keeping_graphs() -> Any:
+    return sys.modules["torch"].enable_grad()
+
+
+def is_computed_from_weights(value: Any) -> bool:
+    """False for a view of one, which follows its changes."""
+    return TORCH.owns(value) and value.grad_fn is not None and value._base is None
+
+
 def gradients_of(output: Any, upstream: Array, leaves: Mapping[str, Any]) -> dict[str, Array]:
     """The gradient of each leaf: zeros for one that the graph does not reach."""
     found = [None] * len(leaves)

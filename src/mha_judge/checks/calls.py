@@ -31,12 +31,12 @@ MAY_REMEMBER = "memory|^mems?$|history|recurren"
 def second_call_is_like_the_first(subject: Subject) -> Found | None:
     if subject.traits.is_function or subject.target.is_step or _may_have_a_cache(subject):
         return None
-    found = [_second_call(subject, earlier) for earlier in _earlier_calls(subject)]
+    found = [_second_call(subject, *calls) for calls in _pairs_of_calls(subject)]
     return max(filter(None, found), key=lambda each: each.counts == "fault", default=None)
 
 
-def _second_call(subject: Subject, earlier: Problem) -> Found | None:
-    problem, served = subject.probe, []
+def _second_call(subject: Subject, earlier: Problem, problem: Problem) -> Found | None:
+    served: list[Any] = []
     second = _after(subject, earlier, problem, lambda layer, _: served.append(layer))
     if not served:  # a layer that is built for the probe may be too short for the earlier call
         return None
@@ -52,15 +52,18 @@ def _second_call(subject: Subject, earlier: Problem) -> Found | None:
 
 
 def _may_have_a_cache(subject: Subject) -> bool:
-    if cache.Cache.name in subject.coverage or subject.claimed(cache.Cache()):
+    """One that a plain call fills."""
+    if cache.Cache.name in subject.coverage:
+        return not (cache.cache_parameters(subject) or subject.suppliers(cache.Switch))
+    if subject.claimed(cache.Cache()):
         return True
     # A layer with a backward pass has a cache too, but only of its last call.
     suggested = "(?!)" if subject.traits.has_backward else cache.Cache.suggested_by
     return subject.declared.mentions(f"{suggested}|{MAY_REMEMBER}")
 
 
-def _earlier_calls(subject: Subject) -> Iterator[Problem]:
-    """Calls that differ from the probe in all that they may: their tokens, length and masks.
+def _pairs_of_calls(subject: Subject) -> Iterator[tuple[Problem, Problem]]:
+    """The probe, after calls that differ from it in their tokens, length, masks or batch.
 
     A table that is kept may be too short for the next call, or too long.
     """
@@ -71,8 +74,13 @@ def _earlier_calls(subject: Subject) -> Iterator[Problem]:
         plain = subject.probe.but(X=tokens)
         for problem in (plain.adding(*masks), plain.adding(*masks[:1]), plain):
             if subject.attempt(problem).output is not None:
-                yield problem
+                in_batch = [] if problem.batch_index is None else [batch.FIRST]
+                yield problem, subject.probe.adding(*in_batch)
                 break
+    is_built_for_one_size = subject.convention.takes(Role.BATCH_SIZE)
+    larger = subject.probe.but(X=X).adding(batch.FIRST)
+    if "B" in subject.layout and not is_built_for_one_size and subject.attempt(larger).right:
+        yield larger, subject.probe
 
 
 def _after(
@@ -90,8 +98,7 @@ def _after(
         between(ready.built, before)
         return convention.bind(ready.built, ready.problem, ready.arguments)()
 
-    in_batch = [] if earlier.batch_index is None else [batch.FIRST]  # it may be built for one size
-    return subject.prober.attempt(convention, problem.adding(*in_batch), driver=twice)
+    return subject.prober.attempt(convention, problem, driver=twice)
 
 
 def _continues(subject: Subject, earlier: Problem, second: Tried) -> bool:

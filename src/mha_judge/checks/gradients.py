@@ -3,24 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..arrays import TORCH, numbers_of
-from ..arrays.autograd import Watch, gradients_of, tracked
-from ..arrays.slots import Slot, weight_slots
+from ..arrays.autograd import (
+    Watch,
+    gradients_of,
+    is_computed_from_weights,
+    keeping_graphs,
+    tracked,
+)
+from ..arrays.slots import Slot, slots, weight_slots
 from ..attention.problem import Array, Problem
 from ..calling.call import Ready
 from ..calling.convention import Origin
 from ..calling.properties import Found, fault, held, limit, unknown
 from ..calling.supplies import is_differentiable
 from ..calling.wiring import pieces
+from ..core.runs import Runs
 from ..crash import Crash
 from ..inference.subject import Subject
 from ..messages import Joined, Message, Plural, Text
 from ..origins import Line
 from ..source.names import INPUTS
+from ..source.text import Excerpt
 from ..variants import cache, mask
 from .check import check
 
@@ -34,8 +43,8 @@ Arrays = dict[str, Array]
 def layer_can_be_trained(subject: Subject) -> Found | None:
     if subject.convention.library is not TORCH or subject.target.is_step:
         return None
-    if hidden := _hidden_weights(subject):
-        return hidden
+    if untrained := _hidden_weights(subject) or _stale_copy(subject):
+        return untrained
     masks = [given.feature for given in subject.suppliers(mask.Mask).values()]
     plain = subject.probe.adding(*subject.task.always).but(is_training=True)
     found = _differentiated(_Loss(subject, plain))
@@ -59,20 +68,40 @@ def _hidden_weights(subject: Subject) -> Found | None:
     module = subject.prober.built(subject.convention)
     if not TORCH.is_set_up(module):
         return None
-    slots, seen = weight_slots(module), set(map(id, TORCH.optimised(module)))
+    every, seen = weight_slots(module), set(map(id, TORCH.optimised(module)))
     wiring = subject.convention.wiring
     names = [name for layer in wiring.layers for name in (layer.name, layer.bias) if name]
-    own = [slot for name in names for slot in pieces(slots, name)]
+    own = [slot for name in names for slot in pieces(every, name)]
     if subject.traits.has_unset_weights:
-        own = [slot for slot in slots if slot.is_trained]
+        own = [slot for slot in every if slot.is_trained]
     if not (hidden := [slot for slot in own if id(slot.value) not in seen]):
         return None
     attributes = list(dict.fromkeys(_attribute(module, slot) for slot in hidden))
     sentence = Message("an optimiser does not see the weights in {names}, so they never train")
     cause = Message("PyTorch finds only an nn.Parameter, and only layers in an nn.ModuleList.")
-    stores = subject.target.stores(attributes[0], lambda function: function.name == "__init__")
-    at = subject.target.excerpt_of(stores[-1]) if stores else None
+    at = _where_built(subject, attributes[0])
     return fault(sentence.filled(names=Joined(attributes)), "training", cause, at)
+
+
+def _stale_copy(subject: Subject) -> Found | None:
+    """The constructor computes a tensor from its weights, and each call uses that as it is."""
+    module = subject.prober.built(subject.convention, within=keeping_graphs)
+    if not TORCH.is_set_up(module):
+        return None
+    runs = Runs(subject.prober, subject.convention, subject.probe)
+    for slot in (slot for slot in slots(module) if is_computed_from_weights(slot.value)):
+        usual = subject.attempt(subject.probe)
+        if usual.differs_from(replace(usual, output=runs.with_negated(slot.path))):
+            name = _attribute(module, slot)
+            seen = Message("{name} is computed from its weights once, so training never changes it")
+            cause = Message("compute it in each call, not in the constructor.")
+            return fault(seen.filled(name=name), "training", cause, _where_built(subject, name))
+    return None
+
+
+def _where_built(subject: Subject, attribute: str) -> Excerpt | None:
+    stores = subject.target.stores(attribute, lambda function: function.name == "__init__")
+    return subject.target.excerpt_of(stores[-1]) if stores else None
 
 
 def _attribute(module: Any, slot: Slot) -> str:

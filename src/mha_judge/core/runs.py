@@ -104,7 +104,7 @@ class Runs:
         """The output, with the sign of one of its own weights turned."""
 
         def drive(ready: Ready) -> Any:
-            for slot in weight_slots(ready.built):
+            for slot in slots(ready.built):
                 if slot.path == weight:
                     slot.put(-TORCH.numbers(slot.value))
             return ready.run()

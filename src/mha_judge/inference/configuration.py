@@ -105,7 +105,10 @@ def _sections(target: Target) -> set[str]:
     found = set()
     for node in target.nodes:
         if (key := _key(node)) and for_setting(Parameter(Site.SETTING, key)).first is not None:
-            found.add(_key(vars(node)["value"]))
+            holder = vars(node)["value"]
+            while _key(holder):  # sections may lie within sections
+                found.add(_key(holder))
+                holder = holder.value
         elif isinstance(node, ast.Assign):  # as in `cfg = config.attention`
             name = getattr(node.targets[0], "id", _key(node.targets[0]))
             if names.role(name) is Role.CONFIG:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from types import CodeType, FrameType
 from typing import Any
@@ -148,13 +148,15 @@ class Prober:
         kinds = (probe.features for probe in PROBES)
         return next((some for some in kinds if self.gives(tried, problem.adding(*some))), None)
 
-    def built(self, convention: Convention, problem: Problem = ORDINARY) -> Any:
-        """An instance, to look at. None if it cannot be built."""
+    def built(
+        self, convention: Convention, problem: Problem = ORDINARY, within: Any = nullcontext
+    ) -> Any:
+        """An instance, to look at. None if it cannot be built. `within` makes a block for that."""
         problem = self.fitted(convention, problem)
         with convention.setting(self.target.scope, problem):
             arguments = convention.arguments(problem)
             try:
-                with adapting(), budget(self.most, lambda *_: None):
+                with adapting(), within(), budget(self.most, lambda *_: None):
                     return convention.build(self.target.entry, problem, arguments)
             except (Exception, SystemExit, RanAway):
                 return None

@@ -36,6 +36,7 @@ CALL_GUESSES: list[Supply] = [
 ]
 COUNT_GUESSES: list[Supply] = [DEFAULT, Role.HEADS, Role.WIDTH, Role.HEAD_WIDTH]
 SETTING_GUESSES: list[Supply] = [Fixed(32), NONE]  # a size, or a switch that is on; one that is off
+FEW = 16
 MOST_WIDTH = 1024  # of an instance; a wider one is slow to copy and fill
 LONG_CONTEXT = 1024  # no tile is this long, and a mask of this side is slow to build for each call
 
@@ -174,11 +175,11 @@ def _guesses(parameter: Parameter, others: list[Choices], declared: Declared) ->
         return Choices([NONE, *CALL_GUESSES[:-1]], is_guessed=True)
     if parameter.required:
         return Choices(CALL_GUESSES, is_guessed=True)
-    return (
-        Choices(COUNT_GUESSES, is_guessed=True)
-        if parameter.is_count and lacks_a_size
-        else LEFT_ALONE
-    )
+    if not (parameter.is_count and lacks_a_size):
+        return LEFT_ALONE
+    # It may count modules, and as many of those as the width would fill the memory.
+    is_few = re.match("(?:n|num)_", parameter.name) and parameter.default <= FEW
+    return Choices([DEFAULT, Role.HEADS] if is_few else COUNT_GUESSES, is_guessed=True)
 
 
 def _for_optional(parameter: Parameter, supplies: Sequence[Supply], found: Signature) -> Choices:

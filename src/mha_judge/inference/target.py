@@ -21,7 +21,7 @@ from ..origins import Line
 from ..signatures import signature_of
 from ..source import names
 from ..source.keywords import keys_read
-from ..source.neighbours import classes_beside, neighbour_scopes
+from ..source.neighbours import classes_beside, inherited_statements, neighbour_scopes
 from ..source.statement import Statement
 from ..source.text import Declined, Excerpt, NotLoaded, Place, Source, shown_name
 from ..variants import rope
@@ -58,6 +58,7 @@ class Target:
     ) -> Target:
         script, needed = defined.script, defined.script.needed(defined.name)
         origin, sample = _origin_of(defined.entry, defined.name)
+        read = [*needed, *inherited_statements(sample, script)]
         return cls(
             defined.name,
             defined.entry,
@@ -65,10 +66,10 @@ class Target:
             sample,
             defined.scope,
             outer=_globals_read(defined),
-            names=script.declared(defined.name),
-            called={name for statement in needed for name in statement.called},
-            keys={key for statement in needed for key in statement.keys},
-            attributes={name for statement in needed for name in statement.attributes},
+            names={name for statement in read for name in statement.declared},
+            called={name for statement in read for name in statement.called},
+            keys={key for statement in read for key in statement.keys},
+            attributes={name for statement in read for name in statement.attributes},
             neighbours=[name for line in script.statements if line.defines for name in line.binds],
             task=task,
             is_live=is_live,

@@ -6,7 +6,7 @@ import inspect
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, suppress
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
@@ -18,6 +18,7 @@ from .. import overlay
 from ..origins import is_users_file
 from .lazy import OwnWork, make_lazy
 from .script import Script
+from .statement import Statement
 from .text import read_source
 
 
@@ -39,6 +40,15 @@ def neighbour_scopes(scope: dict[str, Any]) -> list[dict[str, Any]]:
             if all(vars(module) is not known for known in found):
                 found.append(vars(module))
     return found[1:]
+
+
+def inherited_statements(sample: Any, script: Script) -> Iterator[Statement]:
+    """What the bases of a class need, where they lie in the user's other files."""
+    for base in (sample if inspect.isclass(sample) else type(sample)).__mro__[1:]:
+        module = _users_module_of(base)
+        if module and (file := Path(str(module.__file__))) != script.source.path:
+            with suppress(OSError, SyntaxError, ValueError):
+                yield from Script(read_source(file)).needed(base.__name__)
 
 
 def classes_beside(file: Path, package: str | None, words: str) -> dict[str, type]:

@@ -87,10 +87,6 @@ class Script:
         """The same for names of a module that a notebook writes, or of "", the file itself."""
         return self.needs(module).of(names, filter(self._affects_imports, self.of_module(module)))
 
-    def declared(self, name: str) -> set[str]:
-        """The names that are declared in all that `name` needs."""
-        return {word for statement in self.needed(name) for word in statement.declared}
-
     def of_module(self, module: str) -> list[Statement]:
         return [statement for statement in self.statements if statement.module == module]
 

@@ -390,6 +390,7 @@ def _handed_back_unchanged(
 def _may_lack_a_position(callee: Callee) -> bool:
     """Whether a parameter of unknown meaning starts at 0, as a position would."""
     unknown = [p for p, given in callee.suppliers().items() if given is DEFAULT]
+    unknown = [parameter for parameter in unknown if not parameter.is_named("layer.*")]
     return any(p.site is Site.CALL and type(p.default) is int and p.default == 0 for p in unknown)
 
 
