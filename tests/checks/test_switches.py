@@ -46,6 +46,7 @@ def test_both_paths_are_tested(form):
         ("V, mask) => V, None if mask is None else mask == 0)", "WA"),
         ("V, mask) => V, mask, self.drop.p)", "WA"),
         ("H.transpose(1, 2) => H", "WA"),
+        ("product_attention => product", "RE"),
         ("H.transpose(1, 2).reshape(query.shape) => H", "RE"),
     ],
 )

@@ -89,3 +89,22 @@ def test_a_fused_layer_whose_sizes_are_swapped_is_named():
     report = check(write("attempt.py", source))
     assert report.verdict == "RE"
     assert "self.qkv =" in source.split("\n")[report.diagnosis[0].line - 1]
+
+
+def test_a_layer_that_only_decodes_is_declined_as_such():
+    one_slot = [
+        "(self, x): => (self, x, start_pos):",
+        "self.qkv, => self.setup_cache(1, 16, None)\n        self.qkv,",
+        "setup_cache => make_room",
+        "= self.filled, self.filled + T => = start_pos, start_pos + 1",
+    ]
+    judged = Judged(text("module_set_up_cache", *one_slot))
+    assert judged.verdict == "CE" and "one token at a time" in judged.message
+
+
+def test_a_crash_in_a_cache_that_the_judge_built_is_not_held_against_it():
+    needed = ["cache=None => cache", "if cache is not None => if cache.joined"]
+    norm = "(q @ => (nn.functional.rms_norm(q, [self.d_k]) @"
+    misfit = "max_seq_len, head_dim) => max_seq_len, 7)", "head_dim): => head_dim, **_):"
+    assert Judged(text("module_cache_object", *needed, norm)).verdict == "AC"
+    assert Judged(text("module_cache_object", *needed, norm, *misfit[::-1])).verdict == "CE"

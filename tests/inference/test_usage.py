@@ -394,3 +394,19 @@ def test_four_letters_of_an_einsum_tell_of_a_batch_before_any_line_does():
 def test_a_matrix_that_is_never_asked_for_is_listed_as_untested():
     assert "W_V" not in Judged(BY_EINSUM).untested
     assert "W_V" in Judged(BY_EINSUM.replace('(x @ params["W_v"])', "x")).untested
+
+
+@pytest.mark.parametrize(
+    "hiding",
+    ["S + (1 - mask.float()) * {least}", "S.float().masked_fill(mask == 0, {least}).to(Q.dtype)"],
+)
+def test_the_least_number_of_its_type_also_suits_float32(hiding):
+    hiding = hiding.format(least="torch.finfo(Q.dtype).min")
+    rounded = "S = Q @ => Q = Q.float().to(K.dtype); S = Q @"  # so that float32 is allowed
+    judged = Judged(text(CROSS, f"S.masked_fill(mask == 0, -1e9) => {hiding}", rounded))
+    assert judged.verdict == "AC" and "mask" in judged.tested, judged.message
+
+
+def test_a_setting_may_begin_with_the_part_of_the_model():
+    read = "cfg):\n        heads, d_model, dropout = cfg.lm_n_heads, cfg.lm_hidden_dim, 0"
+    assert "heads" in Judged(text(CROSS, f"heads, d_model, dropout=0.1): => {read}")).tested

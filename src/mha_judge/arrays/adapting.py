@@ -7,9 +7,12 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from math import prod
+from types import SimpleNamespace
 from typing import Any
+
+import numpy as np
 
 from ..messages import Message
 
@@ -17,6 +20,7 @@ GPU = re.compile(r"(?:cuda|mps|xpu)(?::\d+)?")
 KNOWN_AS = {"multi_head_attention_forward": "MultiheadAttention"}  # the layer that calls it
 FUSED = "scaled_dot_product_attention"
 FACTORIES = ("empty", "zeros", "ones", "full", "rand", "randn")
+LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 ON_THE_CPU = Message("it names a GPU, and was run on the CPU")
 
 
@@ -124,11 +128,21 @@ def _mode_class(base: type) -> type:
     return Mode
 
 
+def _in_the_range_of_float32(finfo: Any, *args: Any, **keywords: Any) -> Any:
+    """`mask.float() * finfo(x.dtype).min` would give NaN only because the judge's x is float64."""
+    facts, torch = finfo(*args, **keywords), sys.modules["torch"]
+    if facts.max <= LARGEST_FLOAT32 or torch.get_default_dtype() != torch.float64:
+        return facts
+    own = {name: getattr(facts, name) for name in dir(facts) if not name.startswith("_")}
+    return SimpleNamespace(**{**own, "min": -LARGEST_FLOAT32, "max": LARGEST_FLOAT32})
+
+
 @contextmanager
 def as_plain_python(torch: Any) -> Iterator[None]:
     """Nothing is compiled, so that code can be read, filled and traced. No GPU is waited for."""
     stand_ins = [
         (torch, "compile", lambda model=None, **_: (lambda code: code) if model is None else model),
+        (torch, "finfo", partial(_in_the_range_of_float32, torch.finfo)),
         (torch.cuda, "synchronize", lambda *_, **__: None),
         (torch.cuda, "current_device", lambda: 0),
         (torch.cuda, "set_device", lambda *_, **__: None),

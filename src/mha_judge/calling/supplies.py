@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple, Union
 
 import numpy as np
@@ -25,6 +27,7 @@ FLAGS = {
     BLOCK_MASK: None,
 }
 SCALES = "(?:use|do)?scal(?:ed?|ing)(?:att.*|scores?)?"  # turned off, it is no attention
+OF_A_MODEL = "^(?:lm|llm|text|model|decoder|transformer|attn|attention)_(?=n_|num_|hidden_)"
 PART_OF_A_HEAD = (
     "(?:qk|q|k|v|nope|rope|rotary|head)+(?:dim|size)|d(?:im)?(?:qk|v|nope|rope|head|h|r)+"
 )
@@ -71,6 +74,8 @@ def suggested(parameter: Parameter, declared: Declared) -> Choices:
         return Choices([Role.HEAD_WIDTH])
     if likeliest is not Role.CONFIG and (constant := _constant_for(parameter)):
         return Choices([constant])
+    if not roles and (bare := re.sub(OF_A_MODEL, "", parameter.name)) != parameter.name:
+        return suggested(replace(parameter, name=bare), declared)
     may_be_a_size = parameter.is_count and likeliest in (*SIZES, *INPUTS)  # as a constructor's `k`
     return Choices(roles if parameter.is_open or may_be_a_size else [])
 

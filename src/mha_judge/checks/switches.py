@@ -207,7 +207,7 @@ def _weights(subject: Subject, tried: Tried) -> dict[str, tuple[int, ...]]:
 
 
 def _own_crash(subject: Subject, position: Position) -> Tried | None:
-    """An attempt in which its shapes misfit, if no call runs on that path.
+    """An attempt that crashes by its own fault, if no call runs on that path.
 
     The path may be for decoding alone, or want a GPU, a kernel or a library that is not here.
     """
@@ -221,7 +221,13 @@ def _own_crash(subject: Subject, position: Position) -> Tried | None:
     ]
     if subject.convention.library is not TORCH or not all(map(_crashes_by_itself, every)):
         return None
-    return next((tried for tried in every if fails_on_shapes(subject.prober, tried)), None)
+    own = (t for t in every if _is_misspelt(t) or fails_on_shapes(subject.prober, t))
+    return next(own, None)
+
+
+def _is_misspelt(tried: Tried) -> bool:
+    """As `F.scaled_dot_product` is. A missing name may be that of a library which is not here."""
+    return bool(tried.crash and tried.crash.is_unavoidable and tried.crash.missing_attribute)
 
 
 def _crashes_by_itself(tried: Tried) -> bool:

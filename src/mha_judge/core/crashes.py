@@ -28,6 +28,7 @@ from ..inference.prober import Prober, Tried
 from ..inference.signature import Signature, guessed
 from ..source.names import INPUTS, Role
 from ..variants import batch
+from ..variants.cache import Filled
 from ..variants.parameters import Fixed, Site
 from ..variants.rope import Table
 
@@ -61,14 +62,22 @@ def _is_its_own(failure: Failure) -> bool:
         return False
     if TORCH.lacks_device(tried.crash.error) or may_be_misread(failure):
         return False
-    tables = (table for table in failure.convention.supplies.values() if isinstance(table, Table))
-    built = {name for table in tables if table.is_object for name in vars(table.kind)}
-    if any(frame.function in built for frame in tried.crash.frames[1:]):
-        return False  # the judge chose that object's sizes
+    if _is_in_an_object_of_the_judges(tried):
+        return False
     if _rests_on_a_guess(failure) or not _fails_on_its_own_tensors(failure):
         return False
     others = (failure.prober.attempt(*call) for call in _other_calls(failure))
     return not any(_gets_past(other, tried) for other in others)
+
+
+def _is_in_an_object_of_the_judges(tried: Tried) -> bool:
+    """The judge chose the sizes of a rotation or a cache that it built."""
+    given = tried.convention.supplies.values()
+    kinds = [
+        s.kind for s in given if isinstance(s, Filled) or (isinstance(s, Table) and s.is_object)
+    ]
+    methods = {name for kind in kinds for name in vars(kind)}
+    return bool(tried.crash and any(frame.function in methods for frame in tried.crash.frames[1:]))
 
 
 def _rests_on_a_guess(failure: Failure) -> bool:

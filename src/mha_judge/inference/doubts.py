@@ -79,6 +79,9 @@ class Doubt(NamedTuple):
     step: Step = Step.ADAPT
 
 
+ONE_AT_A_TIME = Doubt(Message("it seems to take one token at a time"))
+
+
 def refusal(failure: Failure) -> Declined | None:
     """Why it cannot be judged. None if the submission itself is to blame."""
     target, crash = failure.target, failure.tried.crash
@@ -99,7 +102,7 @@ def refusal(failure: Failure) -> Declined | None:
 
 def may_be_misread(failure: Failure) -> bool:
     """Whether it may need what the judge cannot give it, even where each guess is right."""
-    return any(find(failure) for find in (*ON_BUILDING, _takes_one_token))
+    return any(find(failure) for find in (*ON_BUILDING, _only_decodes, _takes_one_token))
 
 
 def _caused(error: Declined, cause: BaseException | None) -> Declined:
@@ -274,8 +277,19 @@ def _takes_one_token(failure: Failure) -> Doubt | None:
         return None
     may_be_one = is_one_step and failure.tried.output is None
     if (may_be_one and not _breaks_after_projecting(failure)) or _takes_rows_for_a_batch(failure):
-        return Doubt(Message("it seems to take one token at a time"))
+        return ONE_AT_A_TIME
     return None
+
+
+def _only_decodes(failure: Failure) -> Doubt | None:
+    """It must be told its position, and the line that crashes serves one token after another."""
+    crash, supplies = failure.tried.crash, failure.convention.supplies
+    is_told = any(p.required and isinstance(given, cache.Start) for p, given in supplies.items())
+    if not (is_told and crash and crash.place):
+        return None
+    in_steps = failure.prober.attempt(failure.convention, ORDINARY.adding(cache.FROM_EMPTY))
+    has_run = any(line == crash.place.number for _, line in in_steps.lines)
+    return ONE_AT_A_TIME if has_run and in_steps.output is not None else None
 
 
 def _takes_rows_for_a_batch(failure: Failure) -> bool:
@@ -481,6 +495,7 @@ DOUBTS = [
     _unknown_constructor_argument,
     *ON_BUILDING,
     _other_kind_of_array,
+    _only_decodes,
     _more_than_attention,
     _unknown_argument,
     _layers_that_do_not_fit,
