@@ -14,8 +14,9 @@ FLASH = [
     f"            H = {KERNEL}\n            return {JOINED}\n        S = Q @",
 ]
 AS_A_WORD = [
-    "use_flash=False => use_flash='eager'",
-    "if self.use_flash => if self.use_flash == 'sdpa'",
+    "use_flash => impl",
+    "impl=False => impl='eager'",
+    "if self.impl => if self.impl == 'sdpa'",
 ]
 AS_A_SETTING = [
     "heads, d_model, dropout=0.1, use_flash=False): => config):\n"
@@ -125,3 +126,15 @@ def test_a_switch_for_a_cache_that_does_nothing_fails():
 )
 def test_it_may_serve_calls_that_the_judge_does_not_make(change):
     assert Judged(text(CROSS, *IDLE, change), checks=["cache_switch"]).verdict == "AC"
+
+
+def test_a_library_that_only_masked_calls_need_leaves_the_path_untested():
+    judged = paths(f"{KERNEL} => {KERNEL} if mask is None else flash_varlen(Q, K, V, mask)")
+    assert judged.verdict == "AC" and "other_path" in judged.untested
+
+
+@pytest.mark.parametrize(("name", "default"), [("scale_mode", "'auto'"), ("impl", "'sparse'")])
+def test_a_word_may_choose_another_attention(name, default):
+    choice = f"mask=None => mask=None, {name}={default}"
+    other = f"/ math.sqrt(self.d_k) => / math.sqrt(1 if {name} == 'naive' else self.d_k)"
+    assert Judged(text(CROSS, choice, other), checks=["other_path"]).verdict == "AC"

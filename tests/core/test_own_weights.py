@@ -230,7 +230,7 @@ def test_queries_that_are_never_made_leave_the_scale_untested():
 
 @pytest.mark.parametrize(("ending", "is_limited"), [(".abs()", False), ("", True)])
 def test_a_bias_that_suits_only_earlier_keys_is_a_limit(ending, is_limited):
-    source = text(CROSS, *EXTRAS["ALiBi"], f".abs() => {ending}", "Multi => DecoderMulti")
+    source = text(CROSS, *EXTRAS["ALiBi"], f".abs() => {ending}")
     judged = Judged(source, checks=["position_bias", "future_bias"])
     assert (judged.verdict, "future_bias" in judged.limits) == ("AC", is_limited)
 
@@ -243,9 +243,8 @@ A_CAUSAL_FLAG = [
 
 
 @pytest.mark.parametrize(("ending", "verdict"), [(".abs()", "AC"), ("", "WA")])
-@pytest.mark.parametrize("hiding", [[], A_CAUSAL_FLAG], ids=["optional mask", "flag"])
-def test_where_a_call_sees_later_keys_it_must_suit_them(ending, verdict, hiding):
-    source = text(CROSS, *EXTRAS["ALiBi"], f".abs() => {ending}", *hiding)
+def test_with_no_mask_to_hide_them_it_must_suit_later_keys(ending, verdict):
+    source = text(CROSS, *EXTRAS["ALiBi"], f".abs() => {ending}", *A_CAUSAL_FLAG)
     judged = Judged(source, checks=["position_bias"])
     assert judged.verdict == verdict and ("later keys" in judged.message) == (verdict == "WA")
 
@@ -551,3 +550,16 @@ def test_a_base_class_next_door_tells_its_settings():
     child = "from base import MultiHeadAttention as Base\n\n\nclass Attention(Base):\n    pass\n"
     report = check(write("attempt.py", child), entry="Attention")
     assert report.verdict == "WA" and "heads" in {feature.name for feature in report.features}
+
+
+def test_a_frozen_copy_of_a_layer_that_it_does_not_keep_is_no_fault():
+    made = owning("register_buffer('bias', nn.Embedding(64, 64).weight.clone())")
+    source = text(CROSS, made, before_the_mask("S = S + self.bias[: S.size(2), : S.size(3)]"))
+    assert Judged(source, checks=["gradients"]).verdict == "AC"
+
+
+def test_an_idle_method_for_alibi_does_not_rule_another_bias():
+    curved = before_the_mask(f"distance = {DISTANCE}; S = S - distance.log1p()")
+    idle = "def forward => def alibi(self):\n        pass\n\n    def forward"
+    judged = Judged(text(CROSS, *EXTRAS["a norm on Q and K"], curved, idle))
+    assert judged.verdict == "AC" and "position_bias" in judged.untested

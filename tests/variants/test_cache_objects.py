@@ -45,7 +45,12 @@ def test_it_is_tested(form):
 
 def test_a_crash_on_what_it_kept_is_a_fault_if_it_is_told_its_position():
     as_many_keys_as_queries = "q @ k.mT => q @ k.view_as(q).mT"
-    assert judged(*TOLD_THE_START, as_many_keys_as_queries).verdict == "RE"
+    assert (
+        judged(
+            *TOLD_THE_START, "advance(self, count) => clear(self, *count)", as_many_keys_as_queries
+        ).verdict
+        == "RE"
+    )
 
 
 def test_a_position_that_its_caller_moves_by_hand_leaves_it_untested():
@@ -68,3 +73,17 @@ def test_a_plain_call_may_keep_nothing_for_a_batch_of_another_size():
     )
     result = judged("self.qkv, => self.kept = None\n        self.qkv,", kept)
     assert result.failed == {"form/second_call"}
+
+
+def test_a_layer_that_runs_with_no_number_is_given_none():
+    by_depth = (
+        "self.qkv, => self.gain = 1 if layer_idx is None else 1 / layer_idx\n        self.qkv,"
+    )
+    assert judged(by_depth).verdict == "AC"
+
+
+def test_a_crash_is_not_held_against_it_where_the_cache_has_a_method_for_its_caller():
+    unknown = "cache=None => cache=None, start_pos=0", "def advance => def note"
+    counted = "torch.ones(T, k.size(2), => torch.ones(T, start_pos + T,"
+    result = judged(*unknown, counted)
+    assert result.verdict == "AC" and "cache" in result.untested

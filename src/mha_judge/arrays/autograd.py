@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -39,9 +39,14 @@ def keeping_graphs() -> Any:
     return sys.modules["torch"].enable_grad()
 
 
-def is_computed_from_weights(value: Any) -> bool:
-    """False for a view of one, which follows its changes."""
-    return TORCH.owns(value) and value.grad_fn is not None and value._base is None
+def is_computed_from(value: Any, weights: Sequence[Any]) -> bool:
+    """False for a view of a weight, which follows its changes."""
+    if not (TORCH.owns(value) and value.grad_fn and value._base is None):
+        return False
+    nodes = [value.grad_fn]
+    for node in nodes:  # it grows on the way
+        nodes += {before for before, _ in node.next_functions if before}.difference(nodes)
+    return any(getattr(node, "variable", None) is weight for node in nodes for weight in weights)
 
 
 def gradients_of(output: Any, upstream: Array, leaves: Mapping[str, Any]) -> dict[str, Array]:

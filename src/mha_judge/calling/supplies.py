@@ -13,6 +13,7 @@ from ..attention.problem import NAMES
 from ..source import names
 from ..source.names import INPUTS, SIZES, Part, Role, Weight
 from ..variants import VARIANTS
+from ..variants.cache import LayerNumber
 from ..variants.parameters import DEFAULT, Declared, Fixed, Parameter, Site, Supplier
 from ..variants.variant import Variant
 
@@ -80,7 +81,7 @@ def suggested(parameter: Parameter, declared: Declared) -> Choices:
     return Choices(roles if parameter.is_open or may_be_a_size else [])
 
 
-def _constant_for(parameter: Parameter) -> Fixed | None:
+def _constant_for(parameter: Parameter) -> Supplier | None:
     if parameter.is_named("(?:torch)?device"):
         return Fixed("cpu")
     if parameter.required and parameter.is_named(".*dtype"):
@@ -88,7 +89,7 @@ def _constant_for(parameter: Parameter) -> Fixed | None:
     if parameter.required and parameter.is_named("rng"):
         return Fixed(np.random.default_rng(0))
     if parameter.is_open and parameter.is_named("layer(?:idx|ids?|index)"):
-        return Fixed(0)
+        return Fixed(0) if parameter.required else LayerNumber()
     if parameter.required and parameter.is_named("layertypes"):  # one for each layer
         return Fixed(("full_attention",))
     for pattern, number in NUMBERS.items():

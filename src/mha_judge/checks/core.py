@@ -20,7 +20,7 @@ from ..core.subject import Examined, OnOwnWeights
 from ..inference.subject import Subject
 from ..messages import Joined, Message, Plural
 from ..source.names import Role
-from ..variants import cache, causal, cross, groups, mask, rope, window
+from ..variants import causal, cross, groups, mask, rope, window
 from ..variants.parameters import Suppliers
 from .check import Check, Test, check, names_limit
 
@@ -129,18 +129,13 @@ def fault_with(subject: Subject, suppliers: Suppliers) -> Found | None:
     """What is wrong with its core once these parameters are set. An unknown, if it has no core."""
     if not (examined := examined_with(subject, suppliers)):
         return unknown(Message("the judge cannot follow it with that switch on"))
-    found = _fault_in(examined) or positions.broken_bias(
-        examined.core, _caller_hides_the_future(subject)
-    )
+    found = _fault_in(examined) or positions.broken_bias(examined.core, _takes_a_mask(subject))
     return found if found and found.counts == "fault" else None
 
 
-def _caller_hides_the_future(subject: Subject) -> bool:
-    """Whether it may count on a mask: it needs one, or takes one and is made for a decoder."""
-    masks = mask.mask_parameters(subject)
-    is_needed = any(getattr(subject.suppliers()[p], "required", p.required) for p in masks)
-    is_a_decoder = subject.declared.mentions(f"causal|decod|{cache.NAMES_IT}")
-    return is_needed or bool(masks and is_a_decoder)
+def _takes_a_mask(subject: Subject) -> bool:
+    """A causal flag does not count: to turn it off is to ask for the later keys."""
+    return bool(mask.mask_parameters(subject))
 
 
 @check("rotation", Message("a score depends on positions only by their distance"), "rope")
@@ -181,7 +176,7 @@ def _idle_rotation(subject: Subject, runs: Runs) -> Found | None:
 @check("position_bias", Message("a bias falls with distance, or is learned"), "position_bias")
 @of_a_sound_core
 def bias_falls_with_distance(subject: OnOwnWeights) -> Found | None:
-    found = positions.broken_bias(subject.core, _caller_hides_the_future(subject))
+    found = positions.broken_bias(subject.core, _takes_a_mask(subject))
     if not found and subject.declared.is_titled("alibi"):
         return fault(Message("it adds no bias to its scores"), "scores")
     return found

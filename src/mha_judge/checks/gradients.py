@@ -12,7 +12,7 @@ from ..arrays import TORCH, numbers_of
 from ..arrays.autograd import (
     Watch,
     gradients_of,
-    is_computed_from_weights,
+    is_computed_from,
     keeping_graphs,
     tracked,
 )
@@ -85,12 +85,13 @@ def _hidden_weights(subject: Subject) -> Found | None:
 
 def _stale_copy(subject: Subject) -> Found | None:
     """The constructor computes a tensor from its weights, and each call uses that as it is."""
-    module = subject.prober.built(subject.convention, within=keeping_graphs)
+    training = subject.probe.but(is_training=True)
+    module = subject.prober.built(subject.convention, training, within=keeping_graphs)
     if not TORCH.is_set_up(module):
         return None
-    runs = Runs(subject.prober, subject.convention, subject.probe)
-    for slot in (slot for slot in slots(module) if is_computed_from_weights(slot.value)):
-        usual = subject.attempt(subject.probe)
+    runs, weights = Runs(subject.prober, subject.convention, training), TORCH.optimised(module)
+    for slot in (slot for slot in slots(module) if is_computed_from(slot.value, weights)):
+        usual = subject.attempt(training)
         if usual.differs_from(replace(usual, output=runs.with_negated(slot.path))):
             name = _attribute(module, slot)
             seen = Message("{name} is computed from its weights once, so training never changes it")

@@ -6,11 +6,12 @@ A switch is a flag such as `use_flash`, or a parameter that is compared with a w
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..arrays import TORCH
-from ..arrays.slots import slots, weight_slots
+from ..arrays.slots import weight_slots
 from ..attention.problem import Problem
 from ..calling.form import phrase
 from ..calling.properties import Found, fault, held, unknown
@@ -34,6 +35,7 @@ SINKS = ".*sinks?"
 ABSORBS = "(?:weight|matrix)?absor[bp](?:ed|tion)?(?:weights?)?"
 KERNELS = "(?:torch)?(?:flash|sdpa|fused(?=att)|naive|eager|manual)(?:attn|attention)?"
 OTHER_PATH = f"(?:use|with|do|enable)?(?:{ABSORBS}|{KERNELS})"
+CHOOSES_A_PATH = "(?:attn|attention|mla)?(?:impl(?:ementation)?|backend|kernel|mode|type|method)"
 PREPARES = "absor[bp]|fuse|merge|precompute"
 WANTS_MORE = Message("with {switch} it needs something that the judge did not give it")
 
@@ -95,7 +97,7 @@ def switch_has_an_effect(subject: Subject) -> Found | None:
         usual = subject.attempt(subject.probe)
         on = subject.attempt(subject.probe, position.suppliers)
         if (is_another_word or switch.site is Site.SETTING) and not on.differs_from(usual):
-            continue  # it may serve another part of the model, or need other settings
+            continue  # it may serve another part of the model, or need other settings or inputs
         if position.means(SINKS) and on.output is not None and not on.differs_from(usual):
             continue  # these sinks are the first tokens, which a window or a cache keeps
         if on.crash and not on.refused:
@@ -115,33 +117,38 @@ def cache_switch_has_an_effect(subject: Subject) -> Found | None:
     claimed, switches = subject.claimed(cache.Cache()), subject.suppliers(cache.Switch)
     if cache.Cache.name in subject.coverage or len(claimed) != 1 or not switches:
         return None
-    on, off = (Position(claimed[0], value) for value in (True, False))
-    if on.switch.site is Site.SETTING:  # it may serve another part of the model
+    switch, on = claimed[0], _Watched()
+    if switch.site is Site.SETTING:  # it may serve another part of the model
         return None
-    first, second = (subject.attempt(subject.probe, each.suppliers) for each in (on, off))
-    if first.output is None or first.lines != second.lines:
+    first, second = (subject.attempt(subject.probe, {switch: Fixed(v)}) for v in (on, False))
+    if first.output is None or on.is_read or first.lines != second.lines:
         return None
-    if _shapes(first.result) != _shapes(second.result) or _may_be_used_elsewhere(subject, first):
+    if _may_be_used_elsewhere(subject, first):
         return None
     cause = Message("keep the keys and values of each call, and join the next call's to them.")
-    return _changes_nothing(on)._replace(stage="state", cause=cause)
+    return _changes_nothing(Position(switch, True))._replace(stage="state", cause=cause)
 
 
-def _shapes(result: object) -> list[tuple[int, ...]]:
-    return [slot.shape for slot in slots([result])]
+class _Watched:
+    """Stands for True, and notes whether the code looks at it."""
+
+    is_read = False
+
+    def __bool__(self) -> bool:
+        self.is_read = True
+        return True
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self) == other
 
 
 def _may_be_used_elsewhere(subject: Subject, tried: Tried) -> bool:
-    """Whether it keeps something, takes unlisted arguments, or has another method for a cache."""
+    """Whether it takes unlisted arguments, or has another method for a cache."""
     methods = _own_methods(subject)
     if any(method.args.kwarg for method in methods if method.name in tried.functions):
         return True
     idle = (method for method in methods if method.name not in tried.functions)
-    if any(names.is_named(ast.dump(method), f".*(?:{cache.NAMES_IT}).*") for method in idle):
-        return True
-    [switch] = subject.suppliers(cache.Switch)
-    in_steps = subject.attempt(subject.probe.adding(cache.CACHED), {switch: Fixed(True)})
-    return in_steps.differs_from(subject.attempt(in_steps.problem, {switch: Fixed(False)}))
+    return any(re.search(cache.NAMES_IT, ast.unparse(method), re.I) for method in idle)
 
 
 def _own_methods(subject: Subject) -> list[ast.FunctionDef]:
@@ -157,6 +164,8 @@ def _own_methods(subject: Subject) -> list[ast.FunctionDef]:
 def each_path_gives_the_same_answer(subject: Subject) -> Found | None:
     found, tested = list[Found](), list[str]()
     for position in _positions(subject, OTHER_PATH):
+        if isinstance(position.value, str) and not _chooses_a_path(subject, position.switch):
+            continue
         usual = subject.attempt(_plain(subject))
         other = subject.attempt(_plain(subject), position.suppliers)
         is_the_usual_path = other.lines == usual.lines and not other.differs_from(usual)
@@ -169,10 +178,19 @@ def each_path_gives_the_same_answer(subject: Subject) -> Found | None:
                 return _crash_in(subject, position, crashed)
             found.append(unknown(WANTS_MORE.filled(switch=str(position))))
         elif seen := _disagreement(subject, position):
-            return seen
+            found.append(seen)
         else:
             tested.append(position.switch.name)
-    return next(iter(found), held(varied=tested) if tested else None)
+    worst = max(found, key=lambda each: each.counts == "fault", default=None)
+    return worst or (held(varied=tested) if tested else None)
+
+
+def _chooses_a_path(subject: Subject, switch: Parameter) -> bool:
+    """A word such as "naive" may also choose a rotation, or stand against a sparse attention."""
+    given = getattr(subject.suppliers().get(switch), "constant", None)
+    usual = given if isinstance(given, str) else switch.default
+    is_among_paths = not isinstance(usual, str) or names.is_named(usual, OTHER_PATH)
+    return switch.is_named(CHOOSES_A_PATH) and is_among_paths
 
 
 def _plain(subject: Subject) -> Problem:
@@ -219,21 +237,23 @@ def _own_crash(subject: Subject, position: Position) -> Tried | None:
         for call in calls
         for masks in _kinds_of_mask(subject, call)
     ]
-    if subject.convention.library is not TORCH or not all(map(_crashes_by_itself, every)):
+    if not all(tried.crash and not _may_want_a_kernel(tried) for tried in every):
         return None
-    own = (t for t in every if _is_misspelt(t) or fails_on_shapes(subject.prober, t))
-    return next(own, None)
+    return next((tried for tried in every if _is_its_own(subject, tried)), None)
 
 
-def _is_misspelt(tried: Tried) -> bool:
-    """As `F.scaled_dot_product` is. A missing name may be that of a library which is not here."""
-    return bool(tried.crash and tried.crash.is_unavoidable and tried.crash.missing_attribute)
+def _may_want_a_kernel(tried: Tried) -> bool:
+    lacks_device = tried.crash and TORCH.lacks_device(tried.crash.error)
+    return bool(lacks_device or tried.refused or not all(c.has_returned for c in tried.ready_made))
 
 
-def _crashes_by_itself(tried: Tried) -> bool:
-    if not tried.crash or tried.refused or TORCH.lacks_device(tried.crash.error):
+def _is_its_own(subject: Subject, tried: Tried) -> bool:
+    """Whether its shapes misfit, or it misspells a function. A missing name may be a library's."""
+    if not tried.crash or _may_want_a_kernel(tried):
         return False
-    return all(call.has_returned for call in tried.ready_made)
+    is_misspelt = tried.crash.is_unavoidable and bool(tried.crash.missing_attribute)
+    is_torch = subject.convention.library is TORCH
+    return is_misspelt or (is_torch and fails_on_shapes(subject.prober, tried))
 
 
 def _disagreement(subject: Subject, position: Position) -> Found | None:
@@ -241,8 +261,10 @@ def _disagreement(subject: Subject, position: Position) -> Found | None:
         problem = _plain(subject).adding(*features)
         if problem.is_training or not (failed := _failure(subject, position, problem)):
             continue
-        if failed.crash:
+        if _is_its_own(subject, failed):
             return _crash_in(subject, position, failed)
+        if failed.crash:
+            return unknown(WANTS_MORE.filled(switch=str(position)))
         seen = Message("with {switch} it gives another output", switch=str(position))
         if features:
             seen = Message("called {how}, it gives another output with {switch}")

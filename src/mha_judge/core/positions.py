@@ -110,7 +110,7 @@ def has_bias(core: Core) -> bool:
     return _largest(_relative_scores(core.weights(core.level))) > CLOSE
 
 
-def broken_bias(core: Core, is_always_masked: bool) -> Found | None:
+def broken_bias(core: Core, takes_a_mask: bool) -> Found | None:
     """A bias that is not learned must fall in a line with distance, unless it has another name."""
     if not has_bias(core):
         return None
@@ -118,7 +118,7 @@ def broken_bias(core: Core, is_always_masked: bool) -> Found | None:
     adding = [op for op in adding if not all(value.is_data for value in op.inputs)]
     bias = _relative_scores(core.weights(core.level))
     distance = np.subtract.outer(np.arange(core.T), np.arange(core.T))
-    if is_always_masked:  # its caller hides the future
+    if takes_a_mask:  # its caller may always hide the future
         bias = np.where(distance >= 0, bias, np.nan)
     slopes = -bias[:, -1, -2, None, None]
     if _largest(bias + slopes * np.abs(distance)) < 10 * CLOSE and (slopes >= 0).all():
@@ -127,12 +127,10 @@ def broken_bias(core: Core, is_always_masked: bool) -> Found | None:
         return held(Message("it falls in a line with distance; any slopes are accepted"))
     if any(value.is_learned for op in core.between for value in op.inputs):
         return held(Message("it is learned"))
-    declared = core.runs.prober.target.declared
-    if _has_a_term_from_tokens(core) or (
-        declared.mentions(NAMES_A_BIAS) and not declared.mentions(ALIBI)
-    ):
+    names_a_bias = core.runs.prober.target.declared.mentions(NAMES_A_BIAS)
+    if _has_a_term_from_tokens(core) or (names_a_bias and not _runs_alibi(core.runs)):
         return unknown(Message("the judge does not know its formula"))
-    if not is_always_masked and favours_the_future(core) and (slopes >= 0).all():
+    if not takes_a_mask and favours_the_future(core) and (slopes >= 0).all():
         seen = Message("where a token sees later keys, its bias favours the farthest")
         return fault(seen, "scores", Message("take the absolute value of the distance."))
     worst = int(np.nan_to_num(bias).max(axis=(1, 2)).argmax())
@@ -140,6 +138,13 @@ def broken_bias(core: Core, is_always_masked: bool) -> Found | None:
     cause = Message("a bias by position must fall in a line with the distance to the key.")
     at = core.runs.excerpt(adding[0] if len({op.line for op in adding}) == 1 else None)
     return fault(seen.filled(row=(bias[worst, -1].round(3) + 0.0).tolist()), "scores", cause, at)
+
+
+def _runs_alibi(runs: Runs) -> bool:
+    """Whether it is named in the code that runs. An idle method may offer it besides."""
+    codes = {code for code, _ in runs.prober.attempt(runs.convention, runs.problem).lines}
+    used = {name for code in codes for name in (code.co_name, *code.co_names, *code.co_varnames)}
+    return runs.prober.target.declared._replace(names=used).mentions(ALIBI)
 
 
 def _has_a_term_from_tokens(core: Core) -> bool:

@@ -12,10 +12,12 @@ from ..messages import Joined, Message, Text
 from ..source import names
 from ..source.entry import SIGNATURE
 from ..source.names import Role
-from ..variants import VARIANTS, causal, mask
+from ..variants import VARIANTS, cache, causal, mask
 from ..variants.parameters import DEFAULT, Parameter, Site, Supplier
 from .signature import guessed
 from .subject import Subject
+
+LEFT_OUT = DEFAULT, cache.LayerNumber()
 
 
 def form_of(subject: Subject) -> Form:
@@ -88,7 +90,7 @@ def _may_matter(parameter: Parameter, convention: Convention) -> bool:
 
 
 def _listed(convention: Convention, site: Site) -> str:
-    given = (p for p, supply in convention.supplies.items() if supply is not DEFAULT)
+    given = (p for p, supply in convention.supplies.items() if supply not in LEFT_OUT)
     return ", ".join(parameter.name for parameter in given if parameter.site is site)
 
 

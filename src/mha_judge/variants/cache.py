@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from inspect import isfunction
 from itertools import islice, product
 from re import fullmatch
 from typing import Any
@@ -44,7 +45,7 @@ PAST_NAME = "(?:layer)?past.*|.*cached?(?:kv|k|v|keys?|values?)?|prev(?:kv|k|v|k
 NAMES_IT = "cache|past"
 SETS_IT_UP = "^(?:enable|set_?up|allocate|init|create)_?(?:kv_?)?caches?$"
 ADDS_TO_IT = "(?:update|insert|append|store)_(?:kv_?)?(?:cache)?"
-ADVANCES = "(?:advance|increment)(?:_.*)?"
+ADVANCES = "(?:advance|increment|commit)(?:_.*)?"
 MOST_CALLS = 4  # after the prompt; each costs a whole call of the submission
 MOST_PROTOCOLS = 132  # 11 kinds of cache, with the 12 ways to give it positions, tables and a mask
 Tried = list[tuple[Suppliers, Attempt]]
@@ -114,6 +115,19 @@ class Positions(Part):
     def given(self, problem: Problem) -> Array:
         rows = len(problem.batch())
         return np.tile(problem.positions, (rows, 1)) if self.has_batch_axis else problem.positions
+
+
+@dataclass(frozen=True)
+class LayerNumber(Supplier):
+    """Its default of None holds, unless a cache for a whole model needs a number."""
+
+    is_given: bool = False
+
+    def value(self, problem: Problem) -> Any:
+        return 0 if self.is_given and problem.has(Stepped) else OMITTED
+
+    def in_steps(self) -> list[Supplier]:
+        return [self, LayerNumber(is_given=True)]
 
 
 class Unused(Part):
@@ -437,17 +451,24 @@ def _crashes_on_what_it_kept(
     if in_steps.output is not None or in_steps.refused or len(caches) > 1:
         return False
     if isinstance(cache, Filled) and cache.kind in _classes(callee.declared):
-        # Its caller may have to move a position on, and the judge chose that object's sizes.
+        # The judge chose that object's sizes, and its caller may have to move a position on.
         one_by_one = usual_probe(callee).adding(FROM_EMPTY)
         crash = callee.attempt(one_by_one, protocol).crash
         is_in_the_layer = crash and all(f.function not in vars(cache.kind) for f in crash.frames)
         first_call = callee.attempt(one_by_one.but(X=one_by_one.X[:1]), protocol)
-        return bool(callee.suppliers(Start) and is_in_the_layer and first_call.right)
+        is_all_used = _methods_with_arguments(cache.kind) <= first_call.functions
+        is_told = callee.suppliers(Start) and is_all_used
+        return bool(is_told and is_in_the_layer and first_call.right)
     if cache != Filled(caches[0].required, dict):
         return False
     given: dict[Any, Any] = {}
     first_call = callee.attempt(callee.probe, {**protocol, caches[0]: Fixed(given)})
     return first_call.output is not None and bool(given)
+
+
+def _methods_with_arguments(kind: type) -> set[str]:
+    methods = (member for member in vars(kind).values() if isfunction(member))
+    return {f.__name__ for f in methods if f.__code__.co_argcount > 1 and f.__name__[0] != "_"}
 
 
 def _is_understood(callee: Callee, cache: Supplier, attempt: Attempt) -> bool:
