@@ -559,7 +559,7 @@ def test_a_frozen_copy_of_a_layer_that_it_does_not_keep_is_no_fault():
 
 
 def test_an_idle_method_for_alibi_does_not_rule_another_bias():
-    curved = before_the_mask(f"distance = {DISTANCE}; S = S - distance.log1p()")
+    curved = before_the_mask(f"S = S - self.decay * {DISTANCE}.log1p()")
     idle = "def forward => def alibi(self):\n        pass\n\n    def forward"
-    judged = Judged(text(CROSS, *EXTRAS["a norm on Q and K"], curved, idle))
+    judged = Judged(text(CROSS, *EXTRAS["a norm on Q and K"], owning("decay = 1"), curved, idle))
     assert judged.verdict == "AC" and "position_bias" in judged.untested

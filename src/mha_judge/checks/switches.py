@@ -1,4 +1,4 @@
-"""Switches with a settled meaning: each adds a step, or takes another path to the same answer.
+"""Switches with a settled meaning: one that is on must have an effect. See also `paths.py`.
 
 A switch is a flag such as `use_flash`, or a parameter that is compared with a word such as "alibi".
 """
@@ -7,37 +7,23 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..arrays import TORCH
-from ..arrays.slots import weight_slots
-from ..attention.problem import Problem
-from ..calling.form import phrase
-from ..calling.properties import Found, fault, held, unknown
-from ..core.crashes import fails_on_shapes
-from ..core.runs import Runs
-from ..inference.causality import takes_a_mask
+from ..calling.properties import Found, fault, held
 from ..inference.prober import Tried
 from ..inference.subject import Subject
 from ..inference.usage import compared_words
 from ..messages import Message
 from ..source import names
 from ..source.names import Role
-from ..variants import cache, mask
+from ..variants import cache
 from ..variants.parameters import Fixed, Parameter, Site, Suppliers
-from ..variants.variant import ROUNDING
 from .check import check
 from .core import fault_with
 
 ADDS_A_STEP = "(?:use|with|apply|enable)?(?:alibi|qknorm|(?:attn|attention)?sinks?)"
 SINKS = ".*sinks?"
-ABSORBS = "(?:weight|matrix)?absor[bp](?:ed|tion)?(?:weights?)?"
-KERNELS = "(?:torch)?(?:flash|sdpa|fused(?=att)|naive|eager|manual)(?:attn|attention)?"
-OTHER_PATH = f"(?:use|with|do|enable)?(?:{ABSORBS}|{KERNELS})"
-CHOOSES_A_PATH = "(?:attn|attention|mla)?(?:impl(?:ementation)?|backend|kernel|mode|type|method)"
-PREPARES = "absor[bp]|fuse|merge|precompute"
-WANTS_MORE = Message("with {switch} it needs something that the judge did not give it")
 
 
 class Position(NamedTuple):
@@ -58,7 +44,7 @@ class Position(NamedTuple):
         return names.is_named(word, pattern)
 
 
-def _positions(subject: Subject, meaning: str) -> list[Position]:
+def positions(subject: Subject, meaning: str) -> list[Position]:
     """Both values of each flag that is so named, and each such word."""
     switches = list(subject.suppliers())
     if subject.convention.takes(Role.CONFIG):
@@ -71,7 +57,7 @@ def _positions(subject: Subject, meaning: str) -> list[Position]:
     return [position for position in found if position.means(meaning)]
 
 
-def _crash_in(subject: Subject, position: Position, tried: Tried) -> Found:
+def crash_in(subject: Subject, position: Position, tried: Tried) -> Found:
     assert tried.crash
     seen = Message("with {switch} it crashes with {error}", error=tried.crash.brief)
     at = subject.target.excerpt_at(tried.crash.place)
@@ -82,13 +68,10 @@ def _changes_nothing(position: Position) -> Found:
     return fault(Message("{switch} changes nothing", switch=str(position)), "scores")
 
 
-# ---- A step that is added
-
-
 @check("switched_on", Message("a switch that is turned on has an effect"))
 def switch_has_an_effect(subject: Subject) -> Found | None:
     given, tested = subject.suppliers(), []
-    for position in _positions(subject, ADDS_A_STEP):
+    for position in positions(subject, ADDS_A_STEP):
         switch = position.switch
         is_off = switch.default is False or given.get(switch) == Fixed(False)
         is_another_word = isinstance(position.value, str)
@@ -101,7 +84,7 @@ def switch_has_an_effect(subject: Subject) -> Found | None:
         if position.means(SINKS) and on.output is not None and not on.differs_from(usual):
             continue  # these sinks are the first tokens, which a window or a cache keeps
         if on.crash and not on.refused:
-            return _crash_in(subject, position, on)
+            return crash_in(subject, position, on)
         if on.output is not None and not on.differs_from(usual):
             return _changes_nothing(position)
         if on.output is not None and subject.convention.library is TORCH:
@@ -144,151 +127,14 @@ class _Watched:
 
 def _may_be_used_elsewhere(subject: Subject, tried: Tried) -> bool:
     """Whether it takes unlisted arguments, or has another method for a cache."""
-    methods = _own_methods(subject)
+    methods = own_methods(subject)
     if any(method.args.kwarg for method in methods if method.name in tried.functions):
         return True
     idle = (method for method in methods if method.name not in tried.functions)
     return any(re.search(cache.NAMES_IT, ast.unparse(method), re.I) for method in idle)
 
 
-def _own_methods(subject: Subject) -> list[ast.FunctionDef]:
+def own_methods(subject: Subject) -> list[ast.FunctionDef]:
     own = dir(subject.target.sample)
     functions = (node for node in subject.target.nodes if isinstance(node, ast.FunctionDef))
     return [f for f in functions if f.name in own or f.name == subject.target.name]
-
-
-# ---- Another path to the same answer
-
-
-@check("other_path", Message("each of its paths gives the same answer"))
-def each_path_gives_the_same_answer(subject: Subject) -> Found | None:
-    found, tested = list[Found](), list[str]()
-    for position in _positions(subject, OTHER_PATH):
-        if isinstance(position.value, str) and not _chooses_a_path(subject, position.switch):
-            continue
-        usual = subject.attempt(_plain(subject))
-        other = subject.attempt(_plain(subject), position.suppliers)
-        is_the_usual_path = other.lines == usual.lines and not other.differs_from(usual)
-        if is_the_usual_path or not usual.right:
-            continue
-        if reason := _obstacle(subject, position, usual, other):
-            found.append(unknown(reason.filled(switch=str(position))))
-        elif other.output is None:
-            if crashed := _own_crash(subject, position):
-                return _crash_in(subject, position, crashed)
-            found.append(unknown(WANTS_MORE.filled(switch=str(position))))
-        elif seen := _disagreement(subject, position):
-            found.append(seen)
-        else:
-            tested.append(position.switch.name)
-    worst = max(found, key=lambda each: each.counts == "fault", default=None)
-    return worst or (held(varied=tested) if tested else None)
-
-
-def _chooses_a_path(subject: Subject, switch: Parameter) -> bool:
-    """A word such as "naive" may also choose a rotation, or stand against a sparse attention."""
-    given = getattr(subject.suppliers().get(switch), "constant", None)
-    usual = given if isinstance(given, str) else switch.default
-    is_among_paths = not isinstance(usual, str) or names.is_named(usual, OTHER_PATH)
-    return switch.is_named(CHOOSES_A_PATH) and is_among_paths
-
-
-def _plain(subject: Subject) -> Problem:
-    return subject.probe.adding(*subject.task.always)
-
-
-def _obstacle(subject: Subject, position: Position, usual: Tried, other: Tried) -> Message | None:
-    """Why the two paths need not agree in the calls that the judge makes."""
-    if other.right and not other.differs_from(usual):
-        return None
-    if _weights(subject, other) != _weights(subject, usual):
-        return Message("with {switch} it has other weights")
-    idle = (method.name for method in _own_methods(subject) if method.name not in other.functions)
-    if position.means(f".*{ABSORBS}") and any(
-        names.is_named(n, f".*(?:{PREPARES}).*") for n in idle
-    ):
-        return WANTS_MORE
-    if other.output is None:
-        return None
-    if takes_a_mask(subject) and not other.differs_from(usual, -1):  # the last token sees all
-        return Message("with {switch} and no mask, its tokens see other keys")
-    if subject.convention.library is TORCH:
-        run = Runs(subject.prober, other.convention, other.problem).record()
-        if any(operation.rounding > ROUNDING for operation in run.operations):
-            return Message("with {switch} it computes in half precision")
-    return None
-
-
-def _weights(subject: Subject, tried: Tried) -> dict[str, tuple[int, ...]]:
-    held = weight_slots(subject.prober.built(tried.convention))
-    return {slot.path: slot.shape for slot in held if TORCH.is_parameter(slot.value)}
-
-
-def _own_crash(subject: Subject, position: Position) -> Tried | None:
-    """An attempt that crashes by its own fault, if no call runs on that path.
-
-    The path may be for decoding alone, or want a GPU, a kernel or a library that is not here.
-    """
-    calls = [_plain(subject), _plain(subject).but(X=subject.probe.X[:1])]
-    if cache.Cache.name in subject.coverage:
-        calls += [_plain(subject).adding(steps) for steps in (cache.CACHED, cache.FROM_EMPTY)]
-    every = [
-        subject.attempt(call, {**masks, **position.suppliers})
-        for call in calls
-        for masks in _kinds_of_mask(subject, call)
-    ]
-    if not all(tried.crash and not _may_want_a_kernel(tried) for tried in every):
-        return None
-    return next((tried for tried in every if _is_its_own(subject, tried)), None)
-
-
-def _may_want_a_kernel(tried: Tried) -> bool:
-    lacks_device = tried.crash and TORCH.lacks_device(tried.crash.error)
-    return bool(lacks_device or tried.refused or not all(c.has_returned for c in tried.ready_made))
-
-
-def _is_its_own(subject: Subject, tried: Tried) -> bool:
-    """Whether its shapes misfit, or it misspells a function. A missing name may be a library's."""
-    if not tried.crash or _may_want_a_kernel(tried):
-        return False
-    is_misspelt = tried.crash.is_unavoidable and bool(tried.crash.missing_attribute)
-    is_torch = subject.convention.library is TORCH
-    return is_misspelt or (is_torch and fails_on_shapes(subject.prober, tried))
-
-
-def _disagreement(subject: Subject, position: Position) -> Found | None:
-    for features in [(), *subject.combinations]:
-        problem = _plain(subject).adding(*features)
-        if problem.is_training or not (failed := _failure(subject, position, problem)):
-            continue
-        if _is_its_own(subject, failed):
-            return _crash_in(subject, position, failed)
-        if failed.crash:
-            return unknown(WANTS_MORE.filled(switch=str(position)))
-        seen = Message("with {switch} it gives another output", switch=str(position))
-        if features:
-            seen = Message("called {how}, it gives another output with {switch}")
-            seen = seen.filled(how=phrase(features), switch=str(position))
-        return fault(seen, "scores", Message("both paths must give the same attention."))
-    return None
-
-
-def _failure(subject: Subject, position: Position, problem: Problem) -> Tried | None:
-    """The attempt on that path, if it fails with every kind of mask that the usual path takes."""
-    failed = None
-    for masks in _kinds_of_mask(subject, problem):
-        if not (usual := subject.attempt(problem, masks)).right:
-            continue
-        other = subject.attempt(problem, {**masks, **position.suppliers})
-        if other.refused or (other.right and not other.differs_from(usual)):
-            return None
-        failed = failed or other
-    return failed
-
-
-def _kinds_of_mask(subject: Subject, problem: Problem) -> Iterator[Suppliers]:
-    yield {}
-    for parameter, own in subject.suppliers(mask.Mask).items():
-        if own.required or own.feature in problem.features:
-            kinds = mask.candidates(subject, parameter, taken=[])
-            yield from ({parameter: kind} for kind in kinds if kind.feature is own.feature)
