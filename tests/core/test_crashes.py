@@ -103,7 +103,7 @@ def test_a_layer_that_only_decodes_is_declined_as_such():
 
 
 def test_a_crash_in_a_cache_that_the_judge_built_is_not_held_against_it():
-    needed = ["cache=None => cache", "if cache is not None => if cache.joined"]
+    needed = ["cache=None => cache", "idx=None => idx", "if cache is not None => if cache.joined"]
     norm = "(q @ => (nn.functional.rms_norm(q, [self.d_k]) @"
     misfit = "max_seq_len, head_dim) => max_seq_len, 7)", "head_dim): => head_dim, **_):"
     assert Judged(text("module_cache_object", *needed, norm)).verdict == "AC"
