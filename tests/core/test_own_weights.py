@@ -521,12 +521,6 @@ def test_many_settings_with_unknown_names_are_guessed_and_listed():
     assert judged.verdict == "AC" and {*names} <= judged.untested.keys()
 
 
-@pytest.mark.parametrize(("keys", "verdict"), [("S.shape[3]", "AC"), ("S.shape[2]", "RE")])
-def test_separate_inputs_promise_more_keys_also_with_a_bias(keys, verdict):
-    source = text(CROSS, *EXTRAS["ALiBi"], f"arange(S.shape[3]) => arange({keys})")
-    assert Judged(source, checks=["runs_on_more_keys"]).verdict == verdict
-
-
 @pytest.mark.parametrize(("ending", "verdict"), [(".detach() * 2", "AC"), (" * 2", "WA")])
 def test_a_table_made_of_weights_in_the_constructor_never_trains(ending, verdict):
     made = owning(f"table = nn.Embedding(64, 64); self.bias = self.table.weight{ending}")

@@ -1,4 +1,4 @@
-"""Batches, other keys and other lengths than the cases have."""
+"""Limits on batches, on other keys and on lengths."""
 
 from __future__ import annotations
 
@@ -8,12 +8,10 @@ from ..calling.properties import Found, limit
 from ..inference.infer import batched_conventions
 from ..inference.subject import Subject
 from ..messages import Message
-from ..source.names import Role
-from ..variants import batch, cache, causal, cross, rope, tiles
-from .check import check, names_limit
+from ..variants import batch, cache, cross, tiles
+from .check import names_limit
 
 LONGEST_OUTGROWN = 1024  # tokens; no usual task outgrows a longer table
-OTHER_SEQUENCES = cross.OTHER_KEYS, cross.MORE_KEYS
 
 
 @names_limit("batch", Message("it is right on a batch"), "batch")
@@ -57,24 +55,6 @@ def takes_other_keys(subject: Subject) -> Found | None:
     if subject.attempt(subject.probe.adding(tiles.RAGGED)).right:
         return limit(Message("its blocks are right only for as many keys as queries"))
     return None
-
-
-@check("runs_on_more_keys", Message("it runs on more keys than queries"), "cross")
-def runs_on_more_keys(subject: Subject) -> Found | None:
-    """A class with separate inputs has promised that, also where its positions hide the answer."""
-    traits = subject.traits
-    if traits.is_function or traits.is_projected or traits.token_inputs == 1:
-        return None
-    is_causal = subject.task.always or subject.probe.has(causal.Causal)
-    is_tied = is_causal or subject.convention.takes(Role.LENGTH)
-    is_given_positions = subject.suppliers(rope.Table) or subject.claimed(cache.Cache())
-    is_for_itself = any(map(cross.SELF_ATTENTION.search, traits.titles))
-    if not subject.has_positions or is_tied or is_given_positions or is_for_itself:
-        return None
-    as_many, more = (subject.attempt(subject.probe.adding(keys)) for keys in OTHER_SEQUENCES)
-    if as_many.output is None or not more.crash or more.refused:
-        return None
-    return subject.fault_of(more.crash)._replace(stage="shape")
 
 
 @names_limit("ragged", Message("its last block need not be full"), "tiles")
