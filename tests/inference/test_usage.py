@@ -27,7 +27,7 @@ def sized_by(sizes):
 
 RIGHT = {
     "a list for the scores": in_the_call("maps", "maps.append(S)"),
-    "a bias": in_the_call("alibi", "S = S + alibi[:, :, : S.shape[2], : S.shape[3]]"),
+    "a bias": in_the_call("alibi", "S = S + alibi[:, :, : S.shape[2], : S.shape[2]]"),
     "an enumeration": [KIND, *in_the_constructor("backend: Kind", "assert backend is Kind.NEW")],
     "a word": in_the_constructor("mode", "assert mode in ('full', 'dense')"),
     "a switch": in_the_constructor("fancy: bool", "assert fancy is False"),
