@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from ..attention.forward import Stage
@@ -56,3 +56,8 @@ def limit(seen: Text) -> Found:
 
 def unknown(reason: Text) -> Found:
     return Found("unknown", reason)
+
+
+def worst(found: Iterable[Found | None]) -> Found | None:
+    """The first fault, or else the first of any kind."""
+    return max(filter(None, found), key=lambda each: each.counts == "fault", default=None)

@@ -11,7 +11,7 @@ import numpy as np
 from ..arrays import NUMPY
 from ..attention.problem import Problem
 from ..calling.call import Ready
-from ..calling.properties import Found, fault, held, limit
+from ..calling.properties import Found, fault, held, limit, worst
 from ..inference.prober import Tried
 from ..inference.subject import Subject
 from ..messages import Joined, Message
@@ -31,8 +31,7 @@ MAY_REMEMBER = "memory|^mems?$|history|recurren"
 def second_call_is_like_the_first(subject: Subject) -> Found | None:
     if subject.traits.is_function or subject.target.is_step or _may_have_a_cache(subject):
         return None
-    found = [_second_call(subject, *calls) for calls in _pairs_of_calls(subject)]
-    return max(filter(None, found), key=lambda each: each.counts == "fault", default=None)
+    return worst(_second_call(subject, *calls) for calls in _pairs_of_calls(subject))
 
 
 def _second_call(subject: Subject, earlier: Problem, problem: Problem) -> Found | None:

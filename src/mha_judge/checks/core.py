@@ -129,11 +129,13 @@ def fault_with(subject: Subject, suppliers: Suppliers) -> Found | None:
     """What is wrong with its core once these parameters are set. An unknown, if it has no core."""
     if not (examined := examined_with(subject, suppliers)):
         return unknown(Message("the judge cannot follow it with that switch on"))
-    found = _fault_in(examined) or positions.broken_bias(examined.core, _takes_a_mask(subject))
+    found = _fault_in(examined) or positions.broken_bias(
+        examined.core, _has_a_mask_parameter(subject)
+    )
     return found if found and found.counts == "fault" else None
 
 
-def _takes_a_mask(subject: Subject) -> bool:
+def _has_a_mask_parameter(subject: Subject) -> bool:
     """A causal flag does not count: to turn it off is to ask for the later keys."""
     return bool(mask.mask_parameters(subject))
 
@@ -176,7 +178,7 @@ def _idle_rotation(subject: Subject, runs: Runs) -> Found | None:
 @check("position_bias", Message("a bias falls with distance, or is learned"), "position_bias")
 @of_a_sound_core
 def bias_falls_with_distance(subject: OnOwnWeights) -> Found | None:
-    found = positions.broken_bias(subject.core, _takes_a_mask(subject))
+    found = positions.broken_bias(subject.core, _has_a_mask_parameter(subject))
     if not found and subject.declared.is_titled("alibi"):
         return fault(Message("it adds no bias to its scores"), "scores")
     return found

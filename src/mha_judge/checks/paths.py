@@ -8,7 +8,7 @@ from ..arrays import TORCH
 from ..arrays.slots import weight_slots
 from ..attention.problem import Problem
 from ..calling.form import phrase
-from ..calling.properties import Found, fault, held, unknown
+from ..calling.properties import Found, fault, held, unknown, worst
 from ..core.crashes import fails_on_shapes
 from ..core.runs import Runs
 from ..inference.causality import takes_a_mask
@@ -51,8 +51,7 @@ def each_path_gives_the_same_answer(subject: Subject) -> Found | None:
             found.append(seen)
         else:
             tested.append(position.switch.name)
-    worst = max(found, key=lambda each: each.counts == "fault", default=None)
-    return worst or (held(varied=tested) if tested else None)
+    return worst(found) or (held(varied=tested) if tested else None)
 
 
 def _chooses_a_path(subject: Subject, switch: Parameter) -> bool:
@@ -129,7 +128,7 @@ def _is_its_own(subject: Subject, tried: Tried) -> bool:
 def _disagreement(subject: Subject, position: Position) -> Found | None:
     for features in [(), *subject.combinations]:
         problem = _plain(subject).adding(*features)
-        if problem.is_training or not (failed := _failure(subject, position, problem)):
+        if not (failed := _failure(subject, position, problem)):
             continue
         if _is_its_own(subject, failed):
             return crash_in(subject, position, failed)

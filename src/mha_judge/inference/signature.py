@@ -36,7 +36,7 @@ CALL_GUESSES: list[Supply] = [
 ]
 COUNT_GUESSES: list[Supply] = [DEFAULT, Role.HEADS, Role.WIDTH, Role.HEAD_WIDTH]
 SETTING_GUESSES: list[Supply] = [Fixed(32), NONE]  # a size, or a switch that is on; one that is off
-FEW = 16
+FEW = 16  # a count with a default up to this is taken for no width
 MOST_WIDTH = 1024  # of an instance; a wider one is slow to copy and fill
 LONG_CONTEXT = 1024  # no tile is this long, and a mask of this side is slow to build for each call
 

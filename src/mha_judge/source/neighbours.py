@@ -48,7 +48,8 @@ def inherited_statements(sample: Any, script: Script) -> Iterator[Statement]:
         module = _users_module_of(base)
         if module and (file := Path(str(module.__file__))) != script.source.path:
             with suppress(OSError, SyntaxError, ValueError):
-                yield from Script(read_source(file)).needed(base.__name__)
+                if neighbour := script.neighbour(file):
+                    yield from neighbour.needed(base.__name__)
 
 
 def classes_beside(file: Path, package: str | None, words: str) -> dict[str, type]:

@@ -120,10 +120,14 @@ class Script:
                 yield from ((bound, Imported(effects, name)) for bound in statement.binds)
 
     def _effects_of_file(self, file: Path) -> Effects | None:
+        script = self.neighbour(file)
+        return script._effects_in("") if script else None
+
+    def neighbour(self, file: Path) -> Script | None:
         if file not in self._neighbours:
             with suppress(OSError, SyntaxError, ValueError):  # its import will say so
                 self._neighbours[file] = Script(read_source(file), self._neighbours)
-        return self._neighbours[file]._effects_in("") if file in self._neighbours else None
+        return self._neighbours.get(file)
 
     def _home(self, name: str) -> str:
         """The written module that has the last word on a name, or "" for the submission itself."""

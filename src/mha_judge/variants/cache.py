@@ -451,19 +451,24 @@ def _crashes_on_what_it_kept(
     if in_steps.output is not None or in_steps.refused or len(caches) > 1:
         return False
     if isinstance(cache, Filled) and cache.kind in _classes(callee.declared):
-        # The judge chose that object's sizes, and its caller may have to move a position on.
-        one_by_one = usual_probe(callee).adding(FROM_EMPTY)
-        crash = callee.attempt(one_by_one, protocol).crash
-        is_in_the_layer = crash and all(f.function not in vars(cache.kind) for f in crash.frames)
-        first_call = callee.attempt(one_by_one.but(X=one_by_one.X[:1]), protocol)
-        is_all_used = _methods_with_arguments(cache.kind) <= first_call.functions
-        is_told = callee.suppliers(Start) and is_all_used
-        return bool(is_told and is_in_the_layer and first_call.right)
+        return _crashes_on_its_own_object(callee, cache.kind, protocol)
     if cache != Filled(caches[0].required, dict):
         return False
     given: dict[Any, Any] = {}
     first_call = callee.attempt(callee.probe, {**protocol, caches[0]: Fixed(given)})
     return first_call.output is not None and bool(given)
+
+
+def _crashes_on_its_own_object(callee: Callee, kind: type, protocol: Suppliers) -> bool:
+    """The judge chose that object's sizes, and its caller may have to move a position on."""
+    if not callee.suppliers(Start):
+        return False
+    one_by_one = usual_probe(callee).adding(FROM_EMPTY)
+    crash = callee.attempt(one_by_one, protocol).crash
+    if not crash or any(frame.function in vars(kind) for frame in crash.frames):
+        return False
+    first_call = callee.attempt(one_by_one.but(X=one_by_one.X[:1]), protocol)
+    return first_call.right and _methods_with_arguments(kind) <= first_call.functions
 
 
 def _methods_with_arguments(kind: type) -> set[str]:
