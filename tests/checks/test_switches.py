@@ -65,14 +65,12 @@ def test_one_kind_of_mask_that_suits_both_paths_is_enough():
     "change",
     [
         f"{KERNEL} => flash_attn_func(Q, K, V)",
-        f"{KERNEL} => {KERNEL}.bfloat16().to(Q.dtype)",
-        f"{KERNEL} => {KERNEL}.half()",
         "V, mask) => V, mask, is_causal=mask is None)",
         "H.transpose(1, 2).reshape(query.shape) => H.reshape(B, 1, self.heads * self.d_k)",
         "self.use_flash = use_flash => self.use_flash = use_flash\n"
         "        self.wq2 = nn.Linear(3, 5) if use_flash else None",
     ],
-    ids=["library", "rounded", "half", "causal", "decoding", "weights"],
+    ids=["library", "causal", "decoding", "weights"],
 )
 def test_a_path_that_may_be_meant_for_other_calls_is_untested(change):
     changes = [change, *["V, mask) => V, mask, scale=1.0)"] * ("wq2" in change)]

@@ -314,9 +314,21 @@ def test_a_layer_that_mixes_tokens_before_its_core_is_not_judged():
 
 
 @pytest.mark.parametrize(("sign", "verdict"), [("", "AC"), ("-", "WA")])
-def test_tables_in_half_precision_are_allowed_their_rounding(sign, verdict):
+def test_tables_in_half_precision_are_no_fault(sign, verdict):
     rounded = f"first * sin + => {sign}first * sin.bfloat16() +"
     assert Judged(text(LATENT, rounded), checks=["rotation"]).verdict == verdict
+
+
+@pytest.mark.parametrize("name", ["rope_dim", "d_rope"])
+def test_a_default_rotary_width_may_be_wider_than_the_judges_head(name):
+    replacing = [
+        "rope_dim): => rope_dim=64):",
+        "d_model // n_heads => d_model // n_heads; self.kept = -rope_dim",
+        "] @ K.mT => ][..., : self.kept] @ K[..., : self.kept].mT",
+        "Q.shape[-1] ** 0.5 => self.d_k ** 0.5",
+    ]
+    source = text(LATENT, *replacing)
+    assert Judged(source.replace("rope_dim", name), checks=["core"]).verdict == "AC"
 
 
 @pytest.mark.parametrize("title", ["RopelessAttention", "NoRopeAttention", "AttentionWithoutRoPE"])

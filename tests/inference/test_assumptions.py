@@ -9,7 +9,7 @@ import pytest
 from forms import ARRAYS, CROSS, QKV, Judged, text
 from mha_judge import check, kit
 from mha_judge.source.text import IN_A_CELL, shown_name
-from support import ROOT, TEXTBOOK, run, run_here, run_json, write, wrong
+from support import ROOT, TEXTBOOK, attempt, run, run_here, run_json, write, wrong
 
 QUICK = {"group": ["sample", "form"]}
 CAUSAL = "E = np => S = np.where(np.tri(len(x)), S, -np.inf); E = np"
@@ -182,6 +182,30 @@ def test_pytorch_code_runs_as_its_author_meant(changes):
     report = check(write("attempt.py", text(CROSS, *changes)), **QUICK)
     assert report.accepted, report
     assert ("run on the CPU" in report) == ("cuda" in changes[0])
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize("more", [[], ["self.wq(query) => self.wq(query).tanh()"]])
+@pytest.mark.parametrize(
+    "rounded",
+    [
+        "(P @ V) => (P.bfloat16() @ V.bfloat16()).to(query.dtype)",
+        "Q @ K.transpose(2, 3) => (Q.half() @ K.to(torch.float16).mT).type_as(V)",
+        "dim=-1) => dim=-1, dtype=torch.bfloat16).type_as(V)",
+    ],
+)
+def test_half_precision_is_run_in_full(rounded, more):
+    right = Judged(text(CROSS, rounded, *more))
+    assert right.verdict == "AC" and "half precision" in right.notes[0], right.message
+    assert (
+        Judged(text(CROSS, rounded, *more, "sqrt(self.d_k) => sqrt(self.d_k + 1)")).verdict == "WA"
+    )
+
+
+@pytest.mark.torch
+def test_the_statements_form_may_not_round_to_half_precision():
+    rounded = attempt("O = torch.tensor(O).half().tolist()", top="import torch")
+    assert check(rounded, **QUICK).verdict == "WA"
 
 
 @pytest.mark.torch

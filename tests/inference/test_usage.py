@@ -559,6 +559,24 @@ def test_a_pattern_of_its_own_is_declined(name):
     assert judged.verdict == "CE" and "another kind" in judged.message
 
 
+@pytest.mark.parametrize(("default", "verdict"), [("4", "CE"), ("64", "CE"), ("None", "AC")])
+def test_a_parameter_that_chooses_among_the_keys_is_declined_if_it_is_on(default, verdict):
+    least = "S.topk(min(top_k, S.size(3))).values[..., -1:]"
+    choosing = f"S = S.masked_fill(S < {least}, -1e9) if top_k else S"
+    assert Judged(text(CROSS, *in_the_call(f"top_k={default}", choosing))).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("name", "required", "verdict"),
+    [("Attention", [], "CE"), ("Attention", ["tiles"], "WA"), ("FlashAttention", [], "WA")],
+)
+def test_blocks_that_keep_to_themselves_are_wrong_only_as_tiles(name, required, verdict):
+    blocks = [f"(torch.arange(S.size({axis})) // chunk_size)" for axis in (2, 3)]
+    hiding = f"S = S.masked_fill({blocks[0]}[:, None] != {blocks[1]}, -torch.inf)"
+    source = text(CROSS, f"MultiHeadAttention => {name}", *in_the_call("chunk_size=4", hiding))
+    assert Judged(source, require=required).verdict == verdict
+
+
 def test_a_sparse_attention_that_is_a_plain_window_is_judged():
     window = in_the_call("window", "S = S + torch.full_like(S, -torch.inf).tril(-window)")
     causal = "        P = =>         S = S + torch.full_like(S, -torch.inf).triu(1)\n        P ="

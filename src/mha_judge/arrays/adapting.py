@@ -20,9 +20,11 @@ from ..messages import Message
 GPU = re.compile(r"(?:cuda|mps|xpu)(?::\d+)?")
 KNOWN_AS = {"multi_head_attention_forward": "MultiheadAttention"}  # the layer that calls it
 FUSED = "scaled_dot_product_attention"
+HALVES = ("half", "bfloat16")  # each names a type, and the method that converts to it
 FACTORIES = ("empty", "zeros", "ones", "full", "rand", "randn")
 LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 ON_THE_CPU = Message("it names a GPU, and was run on the CPU")
+WIDENED = Message("it names half precision, and was run in full precision")
 
 
 @dataclass
@@ -38,17 +40,22 @@ class ReadyMadeCall:
 class Adapter:
     """It makes each call to PyTorch, and keeps what a report should tell of them."""
 
+    widens: bool = True  # half precision, whose rounding would drown every check
     ready_made: list[ReadyMadeCall] = field(default_factory=list)
-    has_moved: bool = False  # a tensor from a GPU to the CPU
+    notes: dict[Message, None] = field(default_factory=dict)  # on what it did otherwise, in order
     has_projected: bool = False  # a linear layer has taken its input
 
     def operate(self, function: Any, args: Any, keywords: Any) -> Any:
         name = getattr(function, "__name__", "")
         if name == "cuda":
-            self.has_moved = True
+            self.notes[ON_THE_CPU] = None
             return args[0]
-        if name == "to":
-            args = [self._on_cpu(arg) for arg in args]
+        if name in HALVES and self.widens:
+            return args[0].to(self._widened(getattr(sys.modules["torch"], name)))
+        if name in ("to", "type"):
+            args = [self._widened(self._on_cpu(arg)) for arg in args]
+        if "dtype" in keywords:
+            keywords = {**keywords, "dtype": self._widened(keywords["dtype"])}
         if "device" in keywords:
             keywords = {**keywords, "device": self._on_cpu(keywords["device"])}
         if name == "__deepcopy__" and not args[0].is_leaf:  # such as the weights of its last call
@@ -65,8 +72,15 @@ class Adapter:
         )
         if not (is_gpu or type(device) is int):
             return device
-        self.has_moved = True
+        self.notes[ON_THE_CPU] = None
         return "cpu"
+
+    def _widened(self, kind: Any) -> Any:
+        torch = sys.modules["torch"]
+        if not (self.widens and any(kind is getattr(torch, name) for name in HALVES)):
+            return kind
+        self.notes[WIDENED] = None
+        return torch.get_default_dtype()
 
     def _attend(self, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
         name = function.__name__
@@ -103,9 +117,9 @@ def _like(query: Any, mask: Any) -> Any:
 
 
 @contextmanager
-def adapting() -> Iterator[Adapter]:
+def adapting(widens: bool = True) -> Iterator[Adapter]:
     """A block in which an adapter makes the calls, if PyTorch has been imported."""
-    adapter, torch = Adapter(), sys.modules.get("torch")
+    adapter, torch = Adapter(widens), sys.modules.get("torch")
     with ExitStack() as stack:
         if hasattr(torch, "nn"):
             stack.enter_context(intercepting(adapter.operate))

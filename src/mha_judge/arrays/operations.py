@@ -38,7 +38,6 @@ class Operation:
     inputs: list[Value]
     scalar: float | None = None  # the one number that it multiplies or divides by
     outputs: list[Value] = field(default_factory=list)
-    rounding: float = 0.0  # of its coarsest input, relative to 1
 
 
 @dataclass(eq=False)
@@ -96,7 +95,6 @@ class Recording:
         operation = Operation(name.strip("_"), users_line(), list(map(self.value_of, tensors)))
         if operation.name in ("mul", "div"):
             operation.scalar = self._scalar(args)
-        operation.rounding = max(map(_rounding, tensors), default=0.0)
         self.operations.append(operation)
         if name in PRODUCTS:
             result = self._multiplied(operation, function, args, keywords)
@@ -149,10 +147,6 @@ def tensors_in(values: Sequence[Any]) -> list[Any]:
             tensors_in(value) if isinstance(value, (list, tuple)) else [value] * TORCH.owns(value)
         )
     return found
-
-
-def _rounding(tensor: Any) -> float:
-    return sys.modules["torch"].finfo(tensor.dtype).eps if tensor.is_floating_point() else 0.0
 
 
 def _numbers(tensor: Any) -> Array | None:

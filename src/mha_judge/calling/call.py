@@ -63,6 +63,11 @@ class Binding:
     has_unset_weights = False  # it runs on weights of its own, which the judge could not set
     misfit = ""  # the attribute of a layer that is named as Q, K, V or O, and has another size
 
+    @property
+    def is_statements(self) -> bool:
+        """Whether it takes the statement's ten arguments, and so gets no allowance."""
+        return True
+
     def unwired(self) -> Binding:
         """The same, but it leaves an object's own layers as they were built."""
         return self
@@ -104,7 +109,7 @@ def call(
     with binding.setting(scope, problem):
         with untraced():
             arguments = binding.arguments(problem)
-        with adapting() as adapter, traced(), around_all:
+        with adapting(widens=not binding.is_statements) as adapter, traced(), around_all:
             try:
                 built = binding.build(entry, problem, arguments)
             except BaseException as crash:  # exit() and KeyboardInterrupt are the submission's too

@@ -303,7 +303,7 @@ class Convention(Binding):
         if name := None if is_passed else set_up_method(built):
             method, size = getattr(built, name), self._for(problem).for_helper
             method(**{needed: size(needed) for needed in _needs(method)})
-        for slot in slots(built):  # it may be made for float32, or for a GPU's float16
+        for slot in slots(built):  # it may be made for float32
             if name or re.search(Cache.suggested_by, slot.path):
                 TORCH.to_float_type(slot.value)
 

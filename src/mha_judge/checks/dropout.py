@@ -18,7 +18,7 @@ from ..arrays.autograd import tracked
 from ..attention.backward import gradient_of_x, upstream
 from ..attention.problem import Array, Problem
 from ..attention.recipes import random_problem, transparent
-from ..calling.call import Driver, Ready
+from ..calling.call import Ready
 from ..calling.properties import Found, fault, held, unknown
 from ..core.subject import OnOwnWeights
 from ..inference.subject import Subject
@@ -160,7 +160,7 @@ def _idle_beside_others(subject: Subject) -> list[str]:
                 part.p = 0.0
         return ready.run()
 
-    return own if _varies_in_training(subject, drive) is False else []
+    return [] if is_random(subject.driven_by(drive)) else own
 
 
 def _drops_with_gradients_on(subject: Subject) -> bool:
@@ -173,17 +173,7 @@ def _drops_with_gradients_on(subject: Subject) -> bool:
         with tracked({p.name: M for p, M in ready.arguments.items() if supplies[p] in INPUTS}):
             return ready.run()
 
-    return bool(_varies_in_training(subject, drive))
-
-
-def _varies_in_training(subject: Subject, driver: Driver) -> bool | None:
-    """Whether two seeds give two outputs. None if it does not run."""
-    training = subject.probe.but(is_training=True)
-    first, second = (
-        subject.prober.attempt(subject.convention, training, seed=seed, driver=driver)
-        for seed in (1, 2)
-    )
-    return None if first.output is None or second.output is None else first.differs_from(second)
+    return is_random(subject.driven_by(drive))
 
 
 def _keeps_all_at_a_rate_of_one(subject: Subject) -> bool:

@@ -10,7 +10,6 @@ from ..attention.problem import Problem
 from ..calling.form import phrase
 from ..calling.properties import Found, fault, held, unknown, worst
 from ..core.crashes import fails_on_shapes
-from ..core.runs import Runs
 from ..inference.causality import takes_a_mask
 from ..inference.prober import Tried
 from ..inference.subject import Subject
@@ -18,7 +17,6 @@ from ..messages import Message
 from ..source import names
 from ..variants import cache, mask
 from ..variants.parameters import Parameter, Suppliers
-from ..variants.variant import ROUNDING
 from .check import check
 from .switches import Position, crash_in, own_methods, positions
 
@@ -81,10 +79,6 @@ def _obstacle(subject: Subject, position: Position, usual: Tried, other: Tried) 
         return None
     if takes_a_mask(subject) and not other.differs_from(usual, -1):  # the last token sees all
         return Message("with {switch} and no mask, its tokens see other keys")
-    if subject.convention.library is TORCH:
-        run = Runs(subject.prober, other.convention, other.problem).record()
-        if any(operation.rounding > ROUNDING for operation in run.operations):
-            return Message("with {switch} it computes in half precision")
     return None
 
 

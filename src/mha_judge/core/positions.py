@@ -17,7 +17,6 @@ from .runs import Run, Runs, ancestors, dependence
 from .structure import SEEN, Core, Scores
 
 CLOSE = 1e-4  # of a score; tables in float32 stay within it
-ROUNDINGS = 2  # that a score may be off by, where its tables are in half precision
 ALIBI = "alibi|slope"
 NAMES_A_BIAS = "rel(?:ative)?_?(?:pos|bias|att)|pos(?:ition)?_?bias|distance|decay|kerple"
 TURN_ALIKE = Message("Q and K must turn alike, pair by pair, each by its own token's position.")
@@ -60,8 +59,7 @@ def broken_rotation(core: Core) -> Found | None:
         return fault(seen, "scores", TURN_ALIKE)
     scores = _relative_scores(core.weights(run)) - _relative_scores(core.weights(core.level))
     drift = np.nan_to_num(scores[:, 1:, 1:] - scores[:, :-1, :-1])
-    close = max(CLOSE, *(ROUNDINGS * operation.rounding for operation in run.operations))
-    if _largest(drift) > close * max(_largest(scores), 1):
+    if _largest(drift) > CLOSE * max(_largest(scores), 1):
         head, i, j = np.unravel_index(np.abs(drift).argmax(), drift.shape)
         seen = Message(
             "with all tokens equal, query {i} scores key {j} at {first:.4g}, and one place on the "

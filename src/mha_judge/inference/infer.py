@@ -26,7 +26,7 @@ from ..messages import Message
 from ..source import names
 from ..source.names import INPUTS, Role
 from ..source.text import Declined
-from ..variants import VARIANTS, backward, batch, causal, cross, rope
+from ..variants import VARIANTS, backward, batch, causal, cross, rope, tiles
 from ..variants.backward import BACKWARD
 from ..variants.window import SlidingWindow
 from .candidates import layouts
@@ -71,13 +71,32 @@ def examine(subject: Subject) -> None:
         is_windowed = isinstance(variant, SlidingWindow) and subject.convention.wiring.draws
         if is_windowed or not variant.comes_first:
             subject.examine(variant)
+        if isinstance(variant, SlidingWindow):
+            _decline_a_sparse_pattern(subject)
     subject.coverage = {
         v.name: subject.coverage[v.name] for v in VARIANTS if v.name in subject.coverage
     }
-    kind = names.other_kind(subject.declared.title, names.SPARSE)
-    if kind and SlidingWindow.name not in subject.coverage:  # the one such pattern that is known
-        raise declined(subject.target, ANOTHER_KIND.filled(kind=kind), Step.NONE)
     subject.combinations = fair_combinations(subject)
+
+
+def _decline_a_sparse_pattern(subject: Subject) -> None:
+    """It may be meant to hide keys, and a sliding window is the one such pattern that is known."""
+    if SlidingWindow.name in subject.coverage:
+        return
+    target = subject.target
+    if kind := names.other_kind(target.declared.title, names.SPARSE):
+        raise declined(target, ANOTHER_KIND.filled(kind=kind), Step.NONE)
+    for parameter in target.parameters:
+        is_on = parameter.is_count or parameter.default is True
+        if is_on and names.other_kind(parameter.name, names.SPARSE):
+            reason = Message("it seems to do more than plain attention ({name})")
+            raise declined(target, reason.filled(name=parameter.name), Step.NONE)
+    if tiles.may_be_block_diagonal(subject):
+        reason = Message(
+            "each query sees only the keys of its own block. If the blocks are tiles of plain "
+            "attention, that is wrong: give --require tiles"
+        )
+        raise declined(target, reason, Step.NONE)
 
 
 def _searched(target: Target) -> Subject:

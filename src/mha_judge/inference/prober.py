@@ -21,6 +21,7 @@ from ..calling.budget import Budget, RanAway, budget
 from ..calling.call import Called, Driver, call
 from ..calling.convention import Convention
 from ..crash import Crash
+from ..messages import Message
 from ..origins import is_users
 from ..source.text import Declined
 from ..variants import VARIANTS
@@ -41,6 +42,7 @@ class Tried(Attempt):
 
     convention: Convention = field(default=None, repr=False)  # type: ignore[assignment]
     has_projected: bool = False
+    notes: tuple[Message, ...] = ()  # on how it was run
 
 
 class _Lines:
@@ -70,6 +72,7 @@ class Prober:
     most: Budget = SHORT
     last_try: Convention | None = None  # if this one runs away again, the search ends
     reference: Callable[[Problem], Array | None] | None = None  # in place of the judge's own
+    driver: Driver | None = None  # of each call that is given none
     _fits: dict[object, tuple[Problem, Problem]] = field(default_factory=dict)
 
     def fitted(self, convention: Convention, problem: Problem) -> Problem:
@@ -92,7 +95,7 @@ class Prober:
         problem, lines = self.fitted(convention, problem), _Lines(observer, seed)
         self.target.trying()
         reseed()  # so that every layer is built alike
-        called = self._call(convention, problem, lines, driver)
+        called = self._call(convention, problem, lines, driver or self.driver)
         crash = Crash(called.crash, self.target.scope) if called.crash else None
         if crash:
             crash.release_locals()  # the search keeps every attempt
@@ -110,6 +113,7 @@ class Prober:
             arguments=called.arguments or {},
             ready_made=called.adapter.ready_made,
             has_projected=called.adapter.has_projected,
+            notes=tuple(called.adapter.notes),
         )
         return replace(tried, right=self.gives(tried, problem))
 

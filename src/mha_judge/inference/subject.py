@@ -12,6 +12,7 @@ import numpy as np
 from ..attention.problem import Feature, Problem
 from ..attention.recipes import ORDINARY
 from ..calling import properties
+from ..calling.call import Driver
 from ..calling.convention import Convention, Origin, reset_method, set_up_method
 from ..crash import Crash
 from ..messages import Message
@@ -46,6 +47,12 @@ class Subject:
         other = copy(self)
         other.target = replace(self.target, entry=entry, scope=scope)
         other.prober = replace(self.prober, target=other.target)
+        return other
+
+    def driven_by(self, driver: Driver) -> Subject:
+        """A copy, each of whose calls the driver makes."""
+        other = copy(self)
+        other.prober = replace(self.prober, driver=driver)
         return other
 
     def in_layout(self, layout: str) -> Subject:

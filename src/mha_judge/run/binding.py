@@ -42,9 +42,10 @@ def bound(defined: Defined, task: Task, is_live: bool, trying: Callable[[], obje
     elif not subject.works:
         checks = {}
     properties = [check.property for check in checks.values()]
-    form = replace(form, notes=[*defined.script.notes(), *form.notes], checks=properties)
-    convention = replace(subject.convention, form=form)
-    if crash := Prober(target).unjudged().attempt(convention).crash:
+    tried = Prober(target).unjudged().attempt(replace(subject.convention, form=form))
+    notes = [*dict.fromkeys([*defined.script.notes(), *tried.notes]), *form.notes]
+    convention = replace(subject.convention, form=replace(form, notes=notes, checks=properties))
+    if crash := tried.crash:
         # What it needs may have failed to load, which shows only now.
         is_import = isinstance(crash.error, ImportError)
         if cause := crash.error if is_import else first_cause(crash.error, defined.script):

@@ -10,7 +10,6 @@ from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
 
-from ..arrays.adapting import ON_THE_CPU
 from ..attention.problem import Problem
 from ..calling.budget import RanAway
 from ..calling.call import Called
@@ -106,8 +105,8 @@ def call(
         called = Called(crash=error)
     if (crash := called.crash) is None:
         answer, uses = called.answer, sorted({call.name for call in called.adapter.ready_made})
-        if called.adapter.has_moved:
-            answer = answer._replace(warning=answer.warning or ON_THE_CPU)
+        if note := next(iter(called.adapter.notes), None):
+            answer = answer._replace(warning=answer.warning or note)
         return Outcome.of(answer, uses=uses, **figures)
     verdict = Verdict.MLE if isinstance(crash, MemoryError) else Verdict.RE
     outcome = outcome_of(verdict, crash, loaded.script.source)

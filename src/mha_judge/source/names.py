@@ -71,7 +71,7 @@ ROLES: dict[str, list[Part]] = {
     f"{_COUNT}?(?:of)?(?:att|attn|attention|multi|q|query)?heads?{_COUNT}?|n?h": [Role.HEADS],
     f"{_COUNT}heads?q": [Role.HEADS],
     f"{_COUNT}?(?:kv|keyvalue)heads?{_COUNT}?": [Role.KEY_HEADS],
-    f"(?:rope|rotary|rot){_SIZE}": [Role.HEAD_WIDTH],
+    f"(?:rope|rotary|rot){_SIZE}|d(?:im)?(?:rope|rotary|rot)": [Role.HEAD_WIDTH],
     "(?:max)?(?:batch|b)(?:size|sz)?": [Role.BATCH_SIZE],
     f"max(?:cache|seq|sequence|context|ctx|tokens|pos|positions?|len){_LENGTH}?": [Role.MAX_LENGTH],
     "maxlength|maxt|tmax|(?:n|num|max)timesteps": [Role.MAX_LENGTH],
@@ -136,7 +136,7 @@ OTHER_KINDS = (
     r"\b(?:linear(?=( self| multi| head| multihead| causal)* at+[en])|ring|paged|additive|bahdanau"
     r"|linformer|diff|differential|delta|talking|performer|nystrom\w*|deformable)\b"
 )
-SPARSE = r"\b(?:sparse|dilated|strided|top ?k|big ?bird|longformer|block diagonal)\b"
+SPARSE = r"\b(?:sparse|dilated|strided|top ?k|big ?bird|longformer|block (?:diagonal|local))\b"
 FORWARD = re.compile("forward|fwd", re.I)
 ATTENTION = re.compile("at+ent|(?<!fl)atten|attn|mh.?a|msa|sdpa|head$|multi.?head|dot.?prod", re.I)
 ATTENDS = "softmax|(?<!fl)atten"

@@ -13,7 +13,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from .. import overlay
-from ..arrays.adapting import ON_THE_CPU, Adapter, adapting
+from ..arrays.adapting import Adapter, adapting
 from ..messages import Joined, Message
 from .annotations import undefined_in_annotations
 from .effects import Effects, Imported
@@ -44,14 +44,14 @@ class Script:
         self._needs: dict[str, Needs] = {}
         self._needed: dict[str, list[Statement]] = {}
         self._written: dict[str, ModuleType] = {}
-        self._has_moved = False  # a tensor, from a GPU
+        self._adapted: dict[Message, None] = {}  # the notes of each adapter
 
     @cached_property
     def statements(self) -> list[Statement]:
         return statements_of(self.source)
 
     def notes(self) -> list[Message]:
-        """A warning for each cell that could not be read, for annotations, and for a GPU."""
+        """A warning for each cell that could not be read, for annotations, and for a GPU's code."""
         errors = dict.fromkeys(s.code for s in self.statements if isinstance(s.code, SyntaxError))
         places = [(self.source.place(error.lineno or 1), error.msg) for error in errors]
         note = Message("cell {cell} was left out, since Python refuses its line {line}: {reason}")
@@ -64,7 +64,7 @@ class Script:
                 "will not load, unless the site supplies that"
             )
             notes.append(note.filled(names=Joined(names)))
-        return [*notes, ON_THE_CPU] if self._has_moved else notes
+        return [*notes, *self._adapted]
 
     def compile(self, tree: ast.Module | str) -> CodeType:
         return compiled(self.source, tree)
@@ -172,7 +172,7 @@ class Script:
         try:
             if isinstance(statement.code, SyntaxError):
                 raise statement.code
-            self._has_moved |= execute(statement.code, scope).has_moved
+            self._adapted.update(execute(statement.code, scope).notes)
             lost -= statement.binds
         except (Exception, SystemExit) as error:
             self.failures.update(dict.fromkeys(statement.binds, error))

@@ -18,11 +18,12 @@ from .parameters import (
     Site,
     Supplier,
 )
-from .variant import Callee, Coverage, Variant
+from .variant import ROUNDING, Callee, Coverage, Variant
 
 AXIS = "(?:q|k|kv|query|key|m|n|r|c|rows?|cols?)?"
 NAME = f"{AXIS}(?:block|tile|chunk|bucket){AXIS}(?:size|len)?{AXIS}|br|bc"
-TITLE = "flash|tile|tiling|block_?(?:wise|ed|att|sparse)|chunk|online|stream|efficient"
+EXACT = "flash|tile|tiling|online|stream|efficient"  # such a title promises plain attention
+TITLE = f"{EXACT}|block_?(?:wise|ed|att|sparse)|chunk"
 MAY_BE_CONTEXT = "blocksize"  # in a constructor, it is often the greatest length
 SHORT, MOST_BLOCKS = 16, 10  # Python's loops are slow, so a longer sequence gets few blocks
 
@@ -95,6 +96,18 @@ class Tiles(Variant):
             return Coverage([TILES], Message("{names}, small", names=Joined(names)), names)
         detail = Message("{names}, small, also with a last block that is not full")
         return Coverage(self.features, detail.filled(names=Joined(names)), names)
+
+
+def may_be_block_diagonal(callee: Callee) -> bool:
+    """Whether each query keeps to the keys of its own block, and nothing says that it must not."""
+    is_held_to_tiles = Tiles.name in callee.task.required or callee.declared.is_titled(EXACT)
+    if is_held_to_tiles or not (callee.works and callee.suppliers(Block)):
+        return False
+    tiled = callee.fitted(divisible(callee).adding(TILES))
+    blocks = np.split(tiled.X, tiled.T // TILES.block(tiled))
+    apart = np.concatenate([evaluate(tiled.but(X=block)).O for block in blocks])
+    output = callee.attempt(tiled).output
+    return output is not None and np.allclose(output, apart, atol=ROUNDING)
 
 
 def _must_divide(callee: Callee, is_right_if_even: bool) -> bool:
