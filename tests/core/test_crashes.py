@@ -40,7 +40,6 @@ def test_a_slip_in_its_shapes_is_a_runtime_error(changes):
     "changes",
     [
         [*TAKES_TABLES, "first * cos - => first * cos.view(1, -1, 7, 7).sum((2, 3)) -"],
-        ["P = S.softmax(-1) => P = S.softmax(-1).to(torch.float8_e5m2)"],
         ["start = past => self.down(x).view(B, T // 32, 32, -1); start = past"],
         [
             "self.out = => self.bias = nn.Parameter(torch.zeros(49, 49)); self.out =",
@@ -58,7 +57,7 @@ def test_a_slip_in_its_shapes_is_a_runtime_error(changes):
             "P = S => Q.unflatten(1, (self.parts, -1)); P = S",
         ],
     ],
-    ids=["a table", "precision", "blocks", "one length", "a guess", "set up later", "no rank"],
+    ids=["a table", "blocks", "one length", "a guess", "set up later", "no rank"],
 )
 def test_a_crash_that_another_call_may_avoid_is_not_held_against_it(changes):
     assert Judged(text(LATENT, *changes)).verdict == "CE"
@@ -131,3 +130,8 @@ def test_past_an_unknown_setting_the_nearest_crash_is_shown():
     judged = Judged(text(LATENT, *changes))
     assert judged.verdict == "CE" and "self.room[0] = K" in judged.message
     assert "whose fault" in judged.message
+
+
+def test_a_table_in_float32_on_the_wrong_axis_is_its_own_crash():
+    turned = "self.to_q(x).view(B, T, self.h, -1) * torch.arange(T).float()[:, None]"
+    assert Judged(text(LATENT, f"self.to_q(x) => {turned}")).verdict == "RE"

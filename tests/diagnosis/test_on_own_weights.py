@@ -207,6 +207,23 @@ def test_a_bias_is_not_dropped_for_its_misspelt_name():
     assert "no attribute 'slopes'" in hint.message and not (hint.fix or hint.partial_fix)
 
 
+def test_a_crash_in_a_rotation_is_not_mended_by_turning_the_heads():
+    turning = """
+        positions = torch.arange(T)
+        angles = torch.outer(positions, 0.5 ** torch.arange(Q.size(-1) // 2))
+        Q, K = (rotate(self.norm(M).transpose(1, 2), angles).transpose(1, 2) for M in (Q, K))
+        S ="""
+    rotate = """import torch
+def rotate(M, angles):
+    (x, y), cos, sin = M.chunk(2, -1), angles.cos(), angles.sin()
+    return torch.cat([x * cos - y * sin, x * sin + y * cos], -1)
+from torch"""
+    norm = "self.wo = => self.norm = nn.RMSNorm(config.n_embd // config.n_head); self.wo ="
+    source = text(FUSED, f"\n        S = => {turning}", f"from torch => {rotate}", norm)
+    [hint] = check(write("attempt.py", source), fix=True).diagnosis
+    assert hint.fix and hint.line != line_of(source, "positions =")
+
+
 def test_a_rotation_that_is_given_the_heads_for_the_tokens_is_named_at_its_call():
     turned = "rotate(Q[..., self.d_k :].transpose(1, 2), start).transpose(1, 2)"
     source = text(LATENT, f"rotate(Q[..., self.d_k :], start) => {turned}")

@@ -90,6 +90,32 @@ def test_a_class_may_join_its_heads_in_another_order(merge, has_output_layer):
     assert Judged(text(ARRAYS, *changes)).verdict == "AC"
 
 
+@pytest.mark.torch
+@pytest.mark.parametrize("name", ["qkv", "mixed"])
+def test_a_fused_layer_may_have_one_order_and_the_joined_heads_another(name):
+    split = "view(B, T, self.n_head, -1, 3).transpose(1, 2).unbind(-1)"
+    changes = [
+        f"view(B, T, self.n_head, -1).transpose(1, 2).chunk(3, dim=-1) => {split}",
+        "Q, K, V = => K, Q, V =",
+        "V).transpose(1, 2) => V).permute(0, 2, 3, 1)",
+        f"qkv => {name}",
+    ]
+    assert Judged(text("module_fused", *changes)).verdict == "AC"
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize("top", ["import torch", ""])
+@pytest.mark.parametrize("weights", ["S.softmax(-1)", "(S - S.logsumexp(-1, True)).exp()"])
+def test_a_function_may_use_only_the_methods_of_tensors(top, weights):
+    pytest.importorskip("torch")
+    code = f"""{top}
+def attention(q, k, v):
+    S = q @ k.transpose(-2, -1) / q.size(-1) ** 0.5
+    return {weights} @ v
+"""
+    assert check(write("attempt.py", code), **QUICK).accepted
+
+
 def test_a_second_input_that_its_settings_turn_off_is_untested():
     changes = [
         "num_heads): => num_heads, is_cross=False):\n        self.is_cross = is_cross",

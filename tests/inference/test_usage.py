@@ -28,6 +28,12 @@ def sized_by(sizes):
 RIGHT = {
     "a list for the scores": in_the_call("maps", "maps.append(S)"),
     "a bias": in_the_call("alibi", "S = S + alibi[:, :, : S.shape[2], : S.shape[2]]"),
+    "a scale": [*in_the_call("scale", "S = S * scale"), " / math.sqrt(self.d_k) => "],
+    "a temperature": [
+        *in_the_constructor("temperature", "self.temperature = temperature"),
+        "math.sqrt(self.d_k) => self.temperature",
+    ],
+    "a temperature beside the scale": in_the_call("temperature", "S = S / temperature"),
     "an enumeration": [KIND, *in_the_constructor("backend: Kind", "assert backend is Kind.NEW")],
     "a word": in_the_constructor("mode", "assert mode in ('full', 'dense')"),
     "a switch": in_the_constructor("fancy: bool", "assert fancy is False"),

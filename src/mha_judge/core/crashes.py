@@ -45,12 +45,17 @@ def own_crash(prober: Prober, signature: Signature, crashed: list[Tried]) -> Fai
     """The attempt that its author most likely meant, if the layer is to blame."""
     layouts = dict.fromkeys(tried.convention.layout for tried in crashed)
     alike = ([tried for tried in crashed if tried.convention.layout == name] for name in layouts)
-    # In float32, none of its own tensors differs from the judge's in precision.
-    each = [max(some, key=lambda t: (Progress.of(t), t.convention.form.float32)) for some in alike]
+    each = [_in_float32(prober, max(some, key=Progress.of)) for some in alike]
     meant = max(each, key=lambda tried: _promise(prober, tried.convention))
     failure, furthest = Failure(prober, meant, signature), max(each, key=Progress.of)
     may_be_ours = furthest is not meant and not _is_its_own(failure._replace(tried=furthest))
     return failure if not may_be_ours and _is_its_own(failure) else None
+
+
+def _in_float32(prober: Prober, tried: Tried) -> Tried:
+    """Then none of its own tensors differs from the judge's in precision. It must get as far."""
+    narrow = prober.attempt(tried.convention.with_form(float32=True))
+    return max(narrow, tried, key=Progress.of)
 
 
 def _promise(prober: Prober, convention: Convention) -> tuple[bool, Progress]:

@@ -70,7 +70,7 @@ def _libraries(target: Target, supplies: Supplies) -> list[tuple[Library, bool]]
     tensors: list[tuple[Library, bool]] = [(TORCH, False), (TORCH, True)]
     if target.is_module:
         return tensors
-    if "torch" in target.names and TORCH.is_installed:
+    if target.is_for_tensors and TORCH.is_installed:
         return tensors + plain
     return plain + tensors if TORCH.is_imported else plain
 

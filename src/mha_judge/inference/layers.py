@@ -59,8 +59,12 @@ def wirings(instance: Any, p: Problem, read: Collection[str]) -> list[Wiring]:
     ]
     if len(layers) < 2 and not is_fused:  # it owns too few weights to make up for another order
         return found
+    is_unnamed = not any(layer.named_parts for layer in layers)
+    likeliest = [set(letters) for letters in assignments[0]]  # a fused layer's may be in any order
+    as_named = [parts for parts in assignments if is_unnamed or [*map(set, parts)] == likeliest]
     merged = (
-        Wiring(layers, assignments[0], order, merge=m) for order, m in product(orders, MERGES)
+        Wiring(layers, parts, order, merge=merge)
+        for parts, order, merge in product(as_named, orders, MERGES)
     )
     return [*found, *merged]
 

@@ -26,6 +26,7 @@ from ..calling.loading import (
 )
 from ..messages import Message, UsageError
 from ..origins import Line
+from ..recording.code import variable
 from ..signatures import signature_of
 from ..source import names
 from ..source.keywords import keys_read
@@ -43,6 +44,7 @@ from ..variants.variant import Task
 
 METHODS = ("forward", "__call__", "call")
 BACKWARD_METHOD = "backwards?(?:pass|prop|propagation)?|backprop(?:agate|agation)?|bwd"
+TENSOR_METHODS = ("softmax", "exp")  # attention needs one, and no list or NumPy array has either
 VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
@@ -98,6 +100,14 @@ class Target:
     @property
     def is_module(self) -> bool:
         return TORCH.is_module(_unwrapped(self.sample))
+
+    @property
+    def is_for_tensors(self) -> bool:
+        """Whether it names PyTorch, or needs no library since it calls `scores.softmax(-1)`."""
+        called = (node.func for node in self.nodes if isinstance(node, ast.Call))
+        methods = (f for f in called if isinstance(f, ast.Attribute) and f.attr in TENSOR_METHODS)
+        owners = {variable(method.value) for method in methods} - {"self", *self.scope}
+        return "torch" in self.names or bool(owners and "numpy" not in self.names)
 
     @cached_property
     def nodes(self) -> list[ast.AST]:

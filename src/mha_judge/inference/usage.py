@@ -19,6 +19,7 @@ from ..variants.parameters import Fixed, Parameter, Site, Supplier
 from .target import Target
 
 POSITION_BIAS = ".*alibi.*|.*(?:pos|position|rel|relative|attn|attention)bias(?:es)?"
+SCALE = "(?:softmax|sm|attn|attention|qk)?(?:scal(?:e|ing)(?:factor)?|temp(?:erature)?)"
 READS_A_SIZE = r"(?P<array>\w+)\.(?:shape|size)(?:[\[(](?P<axis>0|1|:2|)[\])])?"
 
 
@@ -40,10 +41,22 @@ class NoBias(Supplier):
         return zeros[None] if self.has_batch_axis else zeros
 
 
+@dataclass(frozen=True)
+class Scale(Supplier):
+    """A power of a head's width, for a scale that the caller gives."""
+
+    power: float
+
+    def value(self, problem: Problem) -> float:
+        return float(problem.d_k**self.power)
+
+
 def suggested_by_use(parameter: Parameter, target: Target) -> list[Supplier]:
     """The guesses, likeliest first. There are none where it may be a size or an input."""
     if parameter.site is Site.CALL and parameter.is_named(POSITION_BIAS):
         return [NoBias(has_batch_axis=True), NoBias(has_batch_axis=False)]
+    if parameter.is_named(SCALE) and parameter.annotation != "bool":
+        return [Scale(power) for power in (-0.5, 0.5, 0, 1)]  # a factor, a divisor, or beside them
     if _is_called(parameter, target):
         return [Fixed(_unchanged)]
     if "append" in _attributes(parameter, target):

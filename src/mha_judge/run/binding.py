@@ -53,7 +53,7 @@ def bound(defined: Defined, task: Task, is_live: bool, trying: Callable[[], obje
 
     def check(name: str, edited: Loaded | None) -> Found | None:
         tested = subject.redefined(edited.entry, edited.scope) if edited else subject
-        return checks[name].test(tested)
+        return {**CHECKS, **checks}[name].test(tested)
 
     return Loaded.of(defined, convention, check=check)
 

@@ -68,6 +68,7 @@ class CheckSearch:
         self._suspects = {self.trace.code.line_of(step.node) for step in suspects}
         self._has_sinks = any("sink" in variable(node).lower() for node in self.trace.code.nodes)
         self._always_crashes = found.crashes and check.name == "core"
+        self._crashes_in_a_rotation = self._always_crashes and _crashes_at_sines(self.trace)
         nodes = (*self.trace.recorder.samples, *(step.node for step in self.trace.recorder.unended))
         simple = (node for node in nodes if not hasattr(self.trace.code.statement(node), "body"))
         self._lines_run = {line for node in simple for line in self._lines_of(node)}
@@ -198,6 +199,8 @@ class CheckSearch:
                 found = self.loaded.check(self.check.name, edited)
                 if not (found and found.counts == "held"):
                     return False
+                if self._crashes_in_a_rotation and not self._turns_rightly(edited):
+                    return False
                 if "scale" in listed and self._hides_its_scale(edited):
                     return False
                 others = (self.loaded.check(name, edited) for name in OF_A_CORE if name in listed)
@@ -205,9 +208,25 @@ class CheckSearch:
         except Exception:  # the edit has changed the shape of its core
             return False
 
+    def _turns_rightly(self, edited: Loaded) -> bool:
+        """A table with one row, or with one for each head, would also end the crash."""
+        found = self.loaded.check("rotation", edited)
+        return bool(found and found.counts == "held")
+
     def _hides_its_scale(self, edited: Loaded) -> bool:
         """Whether the edit makes it an unknown, as to divide Q by its sum does."""
         return bool(self.loaded.check("scale", edited)) and not self.loaded.check("scale", None)
+
+
+def _crashes_at_sines(trace: Trace) -> bool:
+    sines = (step for step in trace.steps if _called(step.node) in ("sin", "cos", "polar"))
+    tables = set[float]().union(*(trace.held[step] for step in sines))
+    operands = trace.recorder.operands(trace.failure) if trace.failure else []
+    return any(not tables.isdisjoint(trace.held.get(part, ())) for part in operands)
+
+
+def _called(node: ast.AST) -> str:
+    return getattr(node.func, "attr", "") if isinstance(node, ast.Call) else ""
 
 
 def _has_a_mask(flow: Flow) -> bool:
