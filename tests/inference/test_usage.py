@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from forms import CROSS, Judged, text
+from forms import ARRAYS, CROSS, Judged, text
 from support import run, write
 
 pytestmark = pytest.mark.torch
@@ -570,6 +570,35 @@ def test_a_parameter_that_chooses_among_the_keys_is_declined_if_it_is_on(default
     least = "S.topk(min(top_k, S.size(3))).values[..., -1:]"
     choosing = f"S = S.masked_fill(S < {least}, -1e9) if top_k else S"
     assert Judged(text(CROSS, *in_the_call(f"top_k={default}", choosing))).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("default", "code", "verdict"),
+    [
+        ("use_mup=True", "S = S / math.sqrt(self.d_k) if use_mup else S", "CE"),
+        ("clip=8.0", "V = V.clamp(-clip, clip)", "CE"),
+        ("temperature=0.7", "S = S / temperature", "AC"),
+        ("temperature=1.0", "S = S * 2 / temperature", "WA"),
+        ("use_flash=True", "S = 2 * S if use_flash else S", "WA"),
+        ("fancy=True", "S = 2 * S if fancy else 3 * S", "WA"),
+    ],
+)
+def test_a_default_of_unknown_meaning_is_not_held_against_it(default, code, verdict):
+    judged = Judged(text(CROSS, *in_the_call(default, code)))
+    assert judged.verdict == verdict
+    assert verdict != "CE" or default in judged.message
+
+
+def test_a_default_scale_in_numpy_is_declined():
+    changes = ["mask=None => mask=None, scale=0.1", "/ np.sqrt(Q.shape[-1]) => * scale"]
+    judged = Judged(text(ARRAYS, *changes))
+    assert judged.verdict == "CE" and "scale=0.1" in judged.message
+
+
+@pytest.mark.parametrize("name", ["SigmoidAttention", "ReLUSelfAttention", "QuietAttention"])
+def test_weights_of_another_kind_are_declined(name):
+    other = "torch.softmax(S, dim=-1) => S.sigmoid()"
+    assert Judged(text(CROSS, f"MultiHeadAttention => {name}", other)).verdict == "CE"
 
 
 @pytest.mark.parametrize(

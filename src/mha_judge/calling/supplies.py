@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple, Union
+from typing import Any, NamedTuple, Union
 
 import numpy as np
 
@@ -112,6 +112,12 @@ def for_setting(field: Parameter, declared: Declared = NOTHING_DECLARED) -> Choi
     if choices.first is None or choices.first in (*INPUTS, Role.OUT, Role.CONFIG):
         return choices._replace(supplies=[])
     return choices._replace(supplies=[choices.first])
+
+
+def fixed_values(supplies: Supplies) -> dict[Parameter, Any]:
+    """The value of each parameter that gets a constant, or keeps its default."""
+    fixed = {p: supply for p, supply in supplies.items() if isinstance(supply, Fixed)}
+    return {p: p.default if supply is DEFAULT else supply.constant for p, supply in fixed.items()}
 
 
 def are_the_statements(supplies: Supplies) -> bool:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from ..arrays import TORCH
 from ..attention.recipes import ORDINARY
+from ..calling.supplies import fixed_values
 from ..inference.subject import Subject
 from .runs import MOVES, Runs, ancestors, way_back
-from .scale import IS_A_BIAS
+from .scale import IS_A_BIAS, may_be_a_scale
 from .structure import Core
 
 NORMS = {"rsqrt", "native_layer_norm", "fused_rms_norm", "native_group_norm", "native_batch_norm"}
@@ -25,6 +26,9 @@ def does_more_than_attention(subject: Subject) -> bool:
     if subject.works and subject.attempt(sharp).right:
         return False
     if subject.declared.mentions("^(?!use_|with_).*alibi") and not subject.works:
+        return True
+    constants = fixed_values(subject.convention.supplies).items()
+    if not subject.works and any(may_be_a_scale(p.name, v) and v != 1 for p, v in constants):
         return True
     if subject.declared.mentions(IS_A_BIAS) and _only_lacks_a_scale(subject):  # as in T5
         return True

@@ -16,9 +16,9 @@ import numpy as np
 from ..arrays import TORCH
 from ..arrays.operations import Operation, Value
 from ..calling.properties import Found, fault, unknown
+from ..calling.supplies import fixed_values
 from ..messages import Message
 from ..source.text import Excerpt
-from ..variants.parameters import DEFAULT, Fixed
 from .runs import ancestors, is_product, way_back
 from .structure import Core, Scores
 
@@ -223,10 +223,9 @@ def _is_chosen(core: Core, scale: float) -> bool:
     if has_bias and isclose(scale, 1, rel_tol=CLOSE):
         return True
     for name, value in _settings(core):
-        is_number = isinstance(value, (int, float)) and not isinstance(value, bool) and value > 0
-        if is_number and name == "mscale_all_dim":  # YaRN's correction for a longer context
+        if name == "mscale_all_dim" and value:  # YaRN's correction for a longer context
             return True
-        if is_number and re.search(SCALE_NAME, name) and not re.search(NOT_OF_SCORES, name):
+        if may_be_a_scale(name, value):
             meanings = value, 1 / value, value**-0.5, value**0.5
             is_a_factor = value != 1 and not core.runs.convention.origin.is_built
             if is_a_factor or any(isclose(scale, each, rel_tol=CLOSE) for each in meanings):
@@ -234,11 +233,15 @@ def _is_chosen(core: Core, scale: float) -> bool:
     return False
 
 
+def may_be_a_scale(name: str, value: Any) -> bool:
+    is_number = isinstance(value, (int, float)) and not isinstance(value, bool) and value > 0
+    return bool(is_number and re.search(SCALE_NAME, name) and not re.search(NOT_OF_SCORES, name))
+
+
 def _settings(core: Core) -> Iterator[tuple[str, Any]]:
     convention = core.runs.convention
-    for parameter, supply in convention.supplies.items():
-        if isinstance(supply, Fixed):
-            yield parameter.name, parameter.default if supply is DEFAULT else supply.constant
+    for parameter, value in fixed_values(convention.supplies).items():
+        yield parameter.name, value
     for part in TORCH.parts(core.runs.prober.target.sample) if convention.origin.is_built else []:
         for name, value in getattr(getattr(part, "config", None), "__dict__", {}).items():
             yield from value.items() if isinstance(value, dict) else [(name, value)]

@@ -86,11 +86,6 @@ def _decline_a_sparse_pattern(subject: Subject) -> None:
     target = subject.target
     if kind := names.other_kind(target.declared.title, names.SPARSE):
         raise declined(target, ANOTHER_KIND.filled(kind=kind), Step.NONE)
-    for parameter in target.parameters:
-        is_on = parameter.is_count or parameter.default is True
-        if is_on and names.other_kind(parameter.name, names.SPARSE):
-            reason = Message("it seems to do more than plain attention ({name})")
-            raise declined(target, reason.filled(name=parameter.name), Step.NONE)
     if tiles.may_be_block_diagonal(subject):
         reason = Message(
             "each query sees only the keys of its own block. If the blocks are tiles of plain "

@@ -51,12 +51,15 @@ class Scale(Supplier):
         return float(problem.d_k**self.power)
 
 
+SCALES = [Scale(power) for power in (-0.5, 0.5, 0, 1)]  # a factor, a divisor, or beside them
+
+
 def suggested_by_use(parameter: Parameter, target: Target) -> list[Supplier]:
     """The guesses, likeliest first. There are none where it may be a size or an input."""
     if parameter.site is Site.CALL and parameter.is_named(POSITION_BIAS):
         return [NoBias(has_batch_axis=True), NoBias(has_batch_axis=False)]
     if parameter.is_named(SCALE) and parameter.annotation != "bool":
-        return [Scale(power) for power in (-0.5, 0.5, 0, 1)]  # a factor, a divisor, or beside them
+        return [*SCALES]
     if _is_called(parameter, target):
         return [Fixed(_unchanged)]
     if "append" in _attributes(parameter, target):

@@ -10,6 +10,7 @@ from ..calling.loading import Crashed, Defined, Loaded, first_cause
 from ..calling.properties import Found
 from ..checks import CHECKS
 from ..checks.core import feature_checks
+from ..checks.defaults import unknown_default
 from ..checks.laws import held_to_laws
 from ..core.extras import does_more_than_attention, has_a_norm, promises_a_bias
 from ..core.search import CoreSearch, Crashing, Own, cannot_be_wired
@@ -80,6 +81,11 @@ def _subject(target: Target) -> Subject:
             return own
         if subject.works and not own:
             raise declined(target, Message("it seems to put a cap on its scores"), Step.NONE)
+    if default := unknown_default(subject):
+        reason = Message(
+            "it is plain attention but for {name}={value}, whose meaning the judge does not know"
+        )
+        refusal = declined(target, reason.filled(**default._asdict()), Step.NONE)
     if refusal:
         refusal = _past_its_settings(target, refusal, by_core) or refusal
         raise held_to_laws(subject, refusal) from refusal.__cause__

@@ -133,8 +133,9 @@ BACKWARD_ROLES = {
 }
 BACKWARD = re.compile("backward|bwd|back_?prop|vjp|_grad(?:ient)?s?$", re.I)
 OTHER_KINDS = (
-    r"\b(?:linear(?=( self| multi| head| multihead| causal)* at+[en])|ring|paged|additive|bahdanau"
-    r"|linformer|diff|differential|delta|talking|performer|nystrom\w*|deformable)\b"
+    r"\b(?:(?:linear|sigmoid|relu)(?=( self| multi| head| multihead| causal)* at+[en])"
+    r"|ring|paged|additive|bahdanau|linformer|diff|differential|delta|talking|performer"
+    r"|nystrom\w*|deformable|quiet|sparsemax|entmax|scalable softmax)\b"
 )
 SPARSE = r"\b(?:sparse|dilated|strided|top ?k|big ?bird|longformer|block (?:diagonal|local))\b"
 FORWARD = re.compile("forward|fwd", re.I)
@@ -195,7 +196,7 @@ def is_rotation(title: str) -> bool:
 
 def other_kind(title: str, kinds: str = OTHER_KINDS) -> str:
     """The word by which a title declares another kind of attention than the judge's, or ""."""
-    words = " ".join(re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", title)).lower()
+    words = " ".join(re.findall("ReLU|[A-Z]?[a-z]+|[A-Z]+(?![a-z])", title)).lower()
     found = re.search(kinds, words)
     return found[0] if found else ""
 
