@@ -116,6 +116,34 @@ def test_a_broken_property_is_named_with_its_line(change, case, words):
     assert judged.lines == [words and line_of(source, words)]
 
 
+@pytest.mark.parametrize(("axis", "verdict"), [("by head", "AC"), ("whole", "WA")])
+def test_a_rotary_part_is_joined_within_each_head(axis, verdict):
+    plain, turned = "Q[..., : self.d_k]", "rotate(Q[..., self.d_k :], start)"
+    joining = "join = lambda *parts: torch.cat(parts, -1)"
+    if axis == "whole":
+        whole = "torch.cat([M.transpose(1, 2).flatten(2) for M in parts], -1)"
+        joining = f"join = lambda *parts: self.heads({whole})"
+    shared = "place[:, None].expand(-1, self.h, -1, -1)"
+    scores = f"{joining}\n        S = join({plain}, {turned}) @ join(K, {shared}).mT"
+    source = text(LATENT, f"S = {plain} @ K.mT + {turned} @ place[:, None].mT => {scores}")
+    judged = Judged(source, checks=["rotation"])
+    assert judged.verdict == verdict
+    assert verdict == "AC" or judged.lines == [line_of(source, joining)]
+
+
+@pytest.mark.parametrize(("name", "verdict"), [("fc", "WA"), ("leftover", "AC")])
+def test_an_idle_layer_is_a_forgotten_output_only_if_its_name_allows(name, verdict):
+    changes = f"self.out = => self.{name} =", "self.out(H) => H"
+    assert Judged(text(LATENT, *changes), checks=["core"]).verdict == verdict
+
+
+def test_a_fused_kernels_result_may_be_viewed_without_a_copy():
+    fused = "nn.functional.scaled_dot_product_attention(Q, K, V, None, 0.1 * self.training)"
+    changes = "mask=None): => ):\n        mask = None", f"(P @ V) => {fused}", "reshape => view"
+    judged = Judged(text(CROSS, *EXTRAS["a residual"], *changes))
+    assert judged.verdict == "AC" and "core" in judged.tested, judged.message
+
+
 ABSORBED = [
     "K = self.heads(self.up_k(latent)) => W = self.up_k.weight.view(self.h, self.d_k, -1)",
     "Q[..., : self.d_k] @ K.mT => (Q[..., : self.d_k] @ W) @ latent[:, None].mT",

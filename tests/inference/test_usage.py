@@ -624,3 +624,15 @@ def test_dropout_that_waits_for_gradients_is_no_fault():
     gated += "\n        P = self.drop(P) if Q.requires_grad else P"
     judged = Judged(text(CROSS, gated), checks=["dropout_in_training"])
     assert judged.verdict == "AC" and "gradients are on" in judged.untested["dropout_in_training"]
+
+
+@pytest.mark.parametrize(
+    ("weights", "verdict"), [("self.drop(S.softmax(-1))", "AC"), ("S.softmax(-1)", "WA")]
+)
+def test_dropout_on_the_output_does_not_excuse_an_idle_one(weights, verdict):
+    changes = [
+        "self.drop = => self.resid_dropout = nn.Dropout(dropout); self.drop =",
+        f"self.drop(torch.softmax(S, dim=-1)) => {weights}",
+        "self.wo((P @ V) => self.wo(self.resid_dropout(P @ V)",
+    ]
+    assert Judged(text(CROSS, *changes), checks=["dropout_in_training"]).verdict == verdict

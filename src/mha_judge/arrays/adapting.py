@@ -94,7 +94,7 @@ class Adapter:
         with _kernels_for_the_cpu():
             result = function(*args, **keywords)
         call.has_returned = True
-        return result
+        return _laid_out_like(query, result) if name == FUSED else result
 
 
 @contextmanager
@@ -109,6 +109,15 @@ def _kernels_for_the_cpu() -> Iterator[None]:
         switches.enable_flash_sdp(not is_recorded)
         switches.enable_math_sdp(True)
         yield
+
+
+def _laid_out_like(query: Any, result: Any) -> Any:
+    """As a fused kernel leaves it, so that `transpose(1, 2).view(...)` works after any kernel."""
+    if query.is_nested or result.shape != query.shape or query.is_contiguous():
+        return result
+    order = sorted(range(query.ndim - 1), key=query.stride, reverse=True)
+    back = np.argsort(order).tolist()
+    return result.permute(*order, -1).contiguous().permute(*back, -1)
 
 
 def _like(query: Any, mask: Any) -> Any:

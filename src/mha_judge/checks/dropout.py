@@ -35,6 +35,7 @@ SEEDS = 8  # at a rate of 0.1, the mean then moves by 0.003, and a mistake by 0.
 LEAST_DRIFT, SURE = 0.05, 6  # a share of the mean; and in standard errors
 FEW = 4  # factors that dropout on the output gives, even if it is applied three times
 IS_DROPOUT = "(?!.*key).*drop.*"  # DropKey hides scores on purpose
+FOR_OUTPUT = "resid|out(?:put)?[._]|proj"  # of a layer's path
 FOR_ATTENTION = "p?drop.*|.*att.*"  # and not, say, lora_dropout
 
 
@@ -148,9 +149,10 @@ def _idle(subject: Subject) -> list[str]:
 
 
 def _idle_beside_others(subject: Subject) -> list[str]:
-    """The layers that are named for the attention, if nothing drops once the others are off."""
+    """The layers that are meant for the weights, if nothing drops once the others are off."""
     layers = _dropout_layers(subject)
     own = [name for name in layers if re.search("att", name.rpartition(".")[2])]
+    own = own or [name for name in layers if not re.search(FOR_OUTPUT, name)]
     if not own or own == layers:
         return []
 

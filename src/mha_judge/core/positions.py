@@ -13,10 +13,11 @@ from ..calling.properties import Found, fault, held, unknown
 from ..messages import Message
 from ..source.text import Excerpt
 from ..variants import mask
-from .runs import Run, Runs, ancestors, dependence
+from .runs import Run, Runs, ancestors, dependence, is_product, way_back
 from .structure import SEEN, Core, Scores
 
 CLOSE = 1e-4  # of a score; tables in float32 stay within it
+STILL = 1e-9  # of a query; even the slowest pair of a rotation moves more
 ALIBI = "alibi|slope"
 NAMES_A_BIAS = "rel(?:ative)?_?(?:pos|bias|att)|pos(?:ition)?_?bias|distance|decay|kerple"
 TURN_ALIKE = Message("Q and K must turn alike, pair by pair, each by its own token's position.")
@@ -57,6 +58,8 @@ def broken_rotation(core: Core) -> Found | None:
     if "Q" in turned:  # no weight would show it
         seen = Message("with all tokens equal, their queries differ, but their keys do not")
         return fault(seen, "scores", TURN_ALIKE)
+    if found := _joined_before_the_split(core, run):
+        return found
     scores = _relative_scores(core.weights(run)) - _relative_scores(core.weights(core.level))
     drift = np.nan_to_num(scores[:, 1:, 1:] - scores[:, :-1, :-1])
     if _largest(drift) > CLOSE * max(_largest(scores), 1):
@@ -70,6 +73,22 @@ def broken_rotation(core: Core) -> Found | None:
     if not (_largest(scores) > 10 * CLOSE and any(turned)):
         return None
     return held(Message("a score depends on positions only by their distance"))
+
+
+def _joined_before_the_split(core: Core, equal: Run) -> Found | None:
+    """The turned part of Q is joined to the rest at the model's width, so some heads get none."""
+    queries, _ = core.scores[0].operands(equal)
+    steps = way_back(queries, until=is_product)
+    join = next((op for op in steps if op.name == "cat" and len(op.outputs[0].shape) < 4), None)
+    Q = np.asarray(queries.numbers)
+    tokens = 1 if core.scores[0].queries_are_left else 2
+    turns = np.ptp(Q, axis=tokens).max(axis=1) > STILL * _largest(Q)
+    if not join or turns.all() or not turns.any():
+        return None
+    seen = Message("only {count} of its {h} heads turn with the position")
+    cause = Message("split both parts into heads first, and then join them within each head.")
+    seen = seen.filled(count=int(turns.sum()), h=len(turns))
+    return fault(seen, "split", cause, core.runs.excerpt(join))
 
 
 def _turns_its_result_back(core: Core, equal: Problem) -> bool:

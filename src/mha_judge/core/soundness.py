@@ -34,6 +34,7 @@ from .structure import Core, NoCore, Weighting
 CLOSE = 1e-4  # of a sum of weights
 PICKS = ("split", "split_with_sizes", "unbind", "select", "slice", "index")
 DROPOUT = ("bernoulli", "native_dropout")
+MAY_BE_OUTPUT = "(?i)out|proj|lin|fc|dense|final|mix|merge|unif|combin|concat"
 IN_BLOCKS = "block|chunk|tile|window|local"
 
 
@@ -335,8 +336,11 @@ def _is_one_of_the_four(run: Run, weight: str) -> bool:
 def _is_a_forgotten_output(core: Core, weight: str) -> bool:
     """Whether this one idle layer fits the joined heads, and no other follows them."""
     calls = (node.func for node in core.runs.prober.target.nodes if isinstance(node, ast.Call))
-    if weight.partition(".")[0] in (getattr(function, "attr", "") for function in calls):
+    layer = weight.partition(".")[0]
+    if layer in (getattr(function, "attr", "") for function in calls):
         return False  # a switch may have turned it off
+    if not re.search(MAY_BE_OUTPUT, layer):
+        return False  # it may be left from something else
     run, width = core.base, np.shape(np.asarray(core.base.output))[-1]
     idle = [name for name in idle_weights(run) if len(run.weights[name]) > 1]
     is_last = max(weighting.place for weighting in core.weightings) == len(run.products) - 1
