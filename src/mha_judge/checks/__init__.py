@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from . import calls, core, dropout, gradients, masks, paths, sequences, sizes, switches
+from . import calls, core, dropout, gradients, masks, norms, paths, sequences, sizes, switches
 from .check import CHECKS
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "dropout",
     "gradients",
     "masks",
+    "norms",
     "paths",
     "sequences",
     "sizes",

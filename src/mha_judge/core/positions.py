@@ -9,10 +9,11 @@ import numpy as np
 
 from ..arrays.operations import Operation, Value
 from ..attention.problem import Array, Problem
-from ..calling.properties import Found, fault, held, unknown
+from ..calling.properties import Found, fault, held, unknown, worst
 from ..messages import Message
 from ..source.text import Excerpt
 from ..variants import mask
+from .rates import wrong_rates
 from .runs import Run, Runs, ancestors, dependence, is_product, way_back
 from .structure import SEEN, Core, Scores
 
@@ -72,17 +73,25 @@ def broken_rotation(core: Core) -> Found | None:
         return fault(seen.filled(i=int(i), j=int(j), **numbers), "scores", TURN_ALIKE)
     if not (_largest(scores) > 10 * CLOSE and any(turned)):
         return None
+    if found := worst(wrong_rates(_queries(part, run)) for part in core.scores):
+        return found
     return held(Message("a score depends on positions only by their distance"))
+
+
+def _queries(scores: Scores, run: Run) -> Array:
+    """(heads, tokens, width), also where one product holds several heads."""
+    Q, tokens = np.asarray(scores.operands(run)[0].numbers), scores.left
+    if not scores.queries_are_left:
+        Q, tokens = Q.swapaxes(1, 2), scores.right
+    return np.stack([Q[tokens == token] for token in range(tokens.max() + 1)], axis=1)
 
 
 def _joined_before_the_split(core: Core, equal: Run) -> Found | None:
     """The turned part of Q is joined to the rest at the model's width, so some heads get none."""
-    queries, _ = core.scores[0].operands(equal)
-    steps = way_back(queries, until=is_product)
+    steps = way_back(core.scores[0].operands(equal)[0], until=is_product)
     join = next((op for op in steps if op.name == "cat" and len(op.outputs[0].shape) < 4), None)
-    Q = np.asarray(queries.numbers)
-    tokens = 1 if core.scores[0].queries_are_left else 2
-    turns = np.ptp(Q, axis=tokens).max(axis=1) > STILL * _largest(Q)
+    Q = _queries(core.scores[0], equal)
+    turns = np.ptp(Q, axis=1).max(axis=1) > STILL * _largest(Q)
     if not join or turns.all() or not turns.any():
         return None
     seen = Message("only {count} of its {h} heads turn with the position")

@@ -310,18 +310,28 @@ def layer_is_left_out(core: Core) -> Found | None:
 
 
 def _named_result_is_left_out(core: Core) -> Found | None:
-    """A layer that is named as one of the four runs, but nothing that is returned comes from it."""
+    """A norm, or one of the four layers, runs; but nothing that is returned comes from it."""
     run = core.base
+    norms = {name for name in run.weights if "norm" in name.lower()} - {*idle_weights(run)}
     used = {value.name for value in _needed(run)}
     for name in run.weights:
-        if name in used or not _is_one_of_the_four(run, name):
+        if name in used or not (name in norms or _is_one_of_the_four(run, name)):
             continue
         # The record loses what is written through one view of a cache, and read through another.
         negated = core.runs.with_negated(name)
         if negated is not None and not dependence(np.asarray(run.output), [negated]).any():
             seen = Message("the result of {layer} is never used")
-            return fault(seen.filled(layer=name.removesuffix(".weight")), "projection")
+            layer = name.removesuffix(".weight")
+            return fault(seen.filled(layer=layer), "projection", at=_discarded_call(core, layer))
     return None
+
+
+def _discarded_call(core: Core, layer: str) -> Excerpt | None:
+    """A line that calls the layer, and keeps nothing."""
+    target = core.runs.prober.target
+    bare = (node.value for node in target.nodes if isinstance(node, ast.Expr))
+    calls = (node for node in bare if ast.unparse(node).lstrip("(").startswith(f"self.{layer}("))
+    return next(map(target.excerpt_of, calls), None)
 
 
 def _is_one_of_the_four(run: Run, weight: str) -> bool:

@@ -36,7 +36,7 @@ CHECK_PRICE, CORE_PRICE = 4, 25  # a broken core must be found anew
 LOOK_ON = 70  # for a rival, or in case the proof fails
 MOST_PROPOSED = 3  # each takes a second or two to prove
 UNLIKELY = 1.5  # more cost for an addition or another default, since many hide a fault by chance
-OF_A_CORE = ("core", "heads", "shared_heads", "seen_keys", "position_bias", "rotation")
+OF_A_CORE = ("core", "heads", "shared_heads", "seen_keys", "position_bias", "rotation", "norm")
 LEAST_KEPT = 0.8  # of the numbers in its tables
 
 
