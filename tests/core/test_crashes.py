@@ -135,3 +135,12 @@ def test_past_an_unknown_setting_the_nearest_crash_is_shown():
 def test_a_table_in_float32_on_the_wrong_axis_is_its_own_crash():
     turned = "self.to_q(x).view(B, T, self.h, -1) * torch.arange(T).float()[:, None]"
     assert Judged(text(LATENT, f"self.to_q(x) => {turned}")).verdict == "RE"
+
+
+def test_a_rotary_size_may_be_a_share_of_a_head():
+    changes = [
+        "self.to_q = => rope_dim = int(self.d_k * rope_dim); self.to_q =",
+        "self.out = => self.turned = rope_dim; self.out =",
+        "P = S => Q[..., : self.d_k][..., : self.turned] * torch.ones(self.turned); P = S",
+    ]
+    assert Judged(text(LATENT, *changes)).verdict != "RE"

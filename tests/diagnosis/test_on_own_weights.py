@@ -304,3 +304,11 @@ def test_a_size_that_is_a_float_is_named_where_it_is_divided(extra):
     source = source.replace("RMSNorm(self.d_k)", "RMSNorm(d_model // heads)")
     report = check(write("attempt.py", source))
     assert (report.verdict, report.diagnosis[0].line) == ("RE", line_of(source, "/ heads"))
+
+
+def test_positions_that_a_cache_makes_needless_are_not_blamed():
+    changes = "past=None): => past=None, position_ids=None):", "triu(start + 1) => triu(1)"
+    source = text(LATENT, *changes)
+    report = check(write("attempt.py", source))
+    assert report.verdict == "WA"
+    assert line_of(source, "position_ids") not in [hint.line for hint in report.diagnosis]

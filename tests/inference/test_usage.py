@@ -636,3 +636,26 @@ def test_dropout_on_the_output_does_not_excuse_an_idle_one(weights, verdict):
         "self.wo((P @ V) => self.wo(self.resid_dropout(P @ V)",
     ]
     assert Judged(text(CROSS, *changes), checks=["dropout_in_training"]).verdict == verdict
+
+
+@pytest.mark.parametrize(("drop", "verdict"), [("self.dropout", "AC"), ("", "WA")])
+def test_each_heads_dropout_must_drop_too(drop, verdict):
+    changes = [
+        "self.key, self.query => self.dropout = nn.Dropout(0.1); self.key, self.query",
+        "self.heads = => self.dropout = nn.Dropout(0.1); self.heads =",
+        f"S.softmax(dim=-1) => {drop}(S.softmax(dim=-1))",
+        "torch.cat([head(x) for head in self.heads], dim=-1) => "
+        "self.dropout(torch.cat([head(x) for head in self.heads], dim=-1))",
+    ]
+    assert Judged(text("module_heads", *changes), checks=["dropout_in_training"]).verdict == verdict
+
+
+def test_spare_layers_beside_the_heads_own_are_no_fault():
+    spare = "self.heads = => self.query = nn.Linear(n_embd, head_size); self.heads ="
+    assert Judged(text("module_heads", spare)).verdict == "AC"
+
+
+def test_a_module_for_positions_is_not_taken_for_a_length():
+    changes = in_the_constructor("pos_embeddings", "self.turn = pos_embeddings")
+    judged = Judged(text(CROSS, *changes, "S = Q @ => S = self.turn(Q, start=0) @"))
+    assert judged.verdict == "CE" and "pos_embeddings" in judged.message

@@ -7,19 +7,21 @@ column of the output holds each query's sum of weights, as dropout left them.
 from __future__ import annotations
 
 import re
+from functools import partial
 from math import sqrt
 from types import FrameType
 from typing import Any
 
 import numpy as np
 
-from ..arrays import TORCH, random_state
+from ..arrays import TORCH, random_state, shape_of
 from ..arrays.autograd import tracked
 from ..attention.backward import gradient_of_x, upstream
 from ..attention.problem import Array, Problem
 from ..attention.recipes import random_problem, transparent
 from ..calling.call import Ready
 from ..calling.properties import Found, fault, held, unknown
+from ..calling.wiring import in_any_head
 from ..core.subject import OnOwnWeights
 from ..inference.subject import Subject
 from ..messages import Joined, Message
@@ -35,7 +37,7 @@ SEEDS = 8  # at a rate of 0.1, the mean then moves by 0.003, and a mistake by 0.
 LEAST_DRIFT, SURE = 0.05, 6  # a share of the mean; and in standard errors
 FEW = 4  # factors that dropout on the output gives, even if it is applied three times
 IS_DROPOUT = "(?!.*key).*drop.*"  # DropKey hides scores on purpose
-FOR_OUTPUT = "resid|out(?:put)?[._]|proj"  # of a layer's path
+FOR_OUTPUT = "resid|(?<!drop)out|proj|hidden|mlp|ff|lora"  # of a layer's path
 FOR_ATTENTION = "p?drop.*|.*att.*"  # and not, say, lora_dropout
 
 
@@ -150,19 +152,25 @@ def _idle(subject: Subject) -> list[str]:
 
 def _idle_beside_others(subject: Subject) -> list[str]:
     """The layers that are meant for the weights, if nothing drops once the others are off."""
-    layers = _dropout_layers(subject)
-    own = [name for name in layers if re.search("att", name.rpartition(".")[2])]
-    own = own or [name for name in layers if not re.search(FOR_OUTPUT, name)]
-    if not own or own == layers:
-        return []
+    layers, called = _dropout_layers(subject), set[str]()
+    named = [name for name in layers if re.search("att", name.rpartition(".")[2])]
 
     def drive(ready: Ready) -> Any:
-        for name, part in TORCH.named_parts(ready.built).items():
-            if name in layers and name not in own:
+        def keep_to_the_weights(name: str, part: Any, given: tuple[Any, ...]) -> None:
+            called.add(name)
+            is_elsewhere = any(shape_of(M)[-1:] != (ready.problem.key_count,) for M in given)
+            if is_elsewhere and name not in named:
                 part.p = 0.0
+
+        for name, part in TORCH.named_parts(ready.built).items():
+            if name in layers:
+                part.register_forward_pre_hook(partial(keep_to_the_weights, name))
         return ready.run()
 
-    return [] if is_random(subject.driven_by(drive)) else own
+    if len(layers) < 2 or is_random(subject.driven_by(drive)):
+        return []
+    idle = (name for name in layers if name not in called and not re.search(FOR_OUTPUT, name))
+    return named or list(dict.fromkeys(map(in_any_head, idle)))
 
 
 def _drops_with_gradients_on(subject: Subject) -> bool:

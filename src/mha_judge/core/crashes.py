@@ -34,6 +34,7 @@ from ..variants.cache import Filled
 from ..variants.mask import Mask, Unmasked
 from ..variants.parameters import Fixed, Site
 from ..variants.rope import Table
+from .attempts import HalfAHead
 
 USUAL_HEAD_WIDTHS, HEADS = (64, 128), 4  # sizes that it fixes itself will suit one of these
 USUAL_LENGTH, LONGEST = 128, 256  # the usual blocks divide the first
@@ -111,10 +112,15 @@ def _rests_on_a_guess(failure: Failure) -> bool:
 
 
 def _runs_with_a_smaller_size(failure: Failure) -> bool:
-    """The judge made up each rank and inner width, and a name may have misled it."""
+    """The judge made up each rank and inner width, and a name may have misled it.
+
+    A rotary part's size may also be a share of a head.
+    """
     made_up = [Fixed(size) for size in NUMBERS.values() if type(size) is int and size > HEADS]
-    sizes = (p for p, supply in failure.convention.supplies.items() if supply in made_up)
-    others = (failure.convention.supplying({size: Fixed(2)}) for size in sizes)
+    supplies = failure.convention.supplies.items()
+    smaller = [{p: Fixed(2)} for p, supply in supplies if supply in made_up]
+    smaller += [{p: Fixed(0.5)} for p, supply in supplies if isinstance(supply, HalfAHead)]
+    others = map(failure.convention.supplying, smaller)
     return any(failure.prober.attempt(other).output is not None for other in others)
 
 

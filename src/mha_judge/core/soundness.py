@@ -340,7 +340,9 @@ def _is_one_of_the_four(run: Run, weight: str) -> bool:
     parts = {name: names.layer(name.removesuffix(".weight")) for name in matrices}
     if (part := parts.get(weight)) not in ("Q", "K", "V", "O"):
         return False
-    return part not in {parts.get(value.name) for value in _needed(run)}
+    in_use = {value.name for value in _needed(run)} & parts.keys()
+    within_others = (name.removesuffix(".weight").rpartition(".")[2] for name in in_use)
+    return part not in {*map(parts.get, in_use), *map(names.layer, within_others)}
 
 
 def _is_a_forgotten_output(core: Core, weight: str) -> bool:

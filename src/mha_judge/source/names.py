@@ -61,7 +61,7 @@ _INNER = "(?:out|output|att|attn|attention|inner|hid|hidden|hiddens)"
 _INPUT = "(?:x|in|inputs?|pre|hidden|(?:hidden)?states|tensor|seq|emb|embed|mat|matrix|vectors?"
 _INPUT += "|encodingsfor)?"
 _COUNT = "(?:n|num|no|nb|nr|number|count|cnt|nums)"
-_LENGTH = "(?:len|length|size|embeddings|window)"
+_LENGTH = "(?:len|length|size|window)"
 LAYER_NUMBER = "layer(?:idx|ids?|index)"
 BIAS_FLAG = "(?:use|add|has|with|qkv|kqv|qk|attention)?bias"
 
@@ -74,7 +74,7 @@ ROLES: dict[str, list[Part]] = {
     f"(?:rope|rotary|rot){_SIZE}|d(?:im)?(?:rope|rotary|rot)": [Role.HEAD_WIDTH],
     "(?:max)?(?:batch|b)(?:size|sz)?": [Role.BATCH_SIZE],
     f"max(?:cache|seq|sequence|context|ctx|tokens|pos|positions?|len){_LENGTH}?": [Role.MAX_LENGTH],
-    "maxlength|maxt|tmax|(?:n|num|max)timesteps": [Role.MAX_LENGTH],
+    "maxpos(?:itions?)?embeddings?|maxlength|maxt|tmax|(?:n|num|max)timesteps": [Role.MAX_LENGTH],
     f"(?:n|num)(?:context|ctx|pos|positions?)|(?:context|ctxt?|block|pos|positions?){_LENGTH}": [
         Role.MAX_LENGTH
     ],

@@ -18,9 +18,10 @@ from ...calling.form import Form
 from ...messages import Message, Text
 from ...recording.code import Code, is_target, stored_names, variable
 from ...recording.recorder import Step
-from ...source.names import Role, role
+from ...source.names import Role, is_named, role
 from ...source.text import Excerpt, Source
 from ...variants import VARIANTS
+from ...variants.cache import POSITIONS_NAME
 from ...variants.rope import Rope
 from ..finding import Basis, Finding, Traced
 from .blame import blamed
@@ -323,6 +324,8 @@ class Locator:
         asked, nodes = {*self.trace.problem.features} - {*self.form.always}, self.trace.code.nodes
         covering = (found for found in self.form.coverage.values() if asked & {*found.features})
         names = {name for found in covering for name in found.parameters}
+        # Beside a cache, whose length tells them too, positions may rightly go unread.
+        names = {name for name in names if not is_named(name, POSITIONS_NAME)} or names
         given = (node for node in nodes if isinstance(node, ast.arg) and node.arg in names)
         return next(filter(None, map(self._unread, given)), None) if self.trace.usual else None
 
