@@ -12,14 +12,13 @@ from ..attention.problem import Problem
 from ..attention.recipes import random_problem
 from ..calling.supplies import fixed_values, suggested
 from ..inference.subject import Subject
-from ..inference.usage import SCALE, SCALES
+from ..inference.usage import SCALE, SCALE_GUESSES
 from ..variants.parameters import NONE, Fixed, Parameter, Supplier
 from .paths import OTHER_PATH
 
 # A wrong value of one of these is a slip.
 SETTLED = f"{OTHER_PATH}|.*(?:axis|dim|eps|epsilon)"
 LONG, LONGEST = 40, 1100
-SHARP = 10  # times the tokens, so that a bound on the scores is reached
 NO_BOUND = Fixed(10**9)
 
 
@@ -32,8 +31,10 @@ def unknown_default(subject: Subject) -> Default | None:
     """One with which it is wrong by the reference, and without which it is right."""
     for parameter, value in fixed_values(subject.convention.supplies).items():
         is_on = value is True or (type(value) in (int, float) and value not in (0, 1))
-        is_known = suggested(parameter, subject.declared).supplies or parameter.is_named(SETTLED)
-        if is_on and not is_known and _is_the_only_difference(subject, parameter, value):
+        if not is_on or parameter.is_named(SETTLED):
+            continue
+        is_known = suggested(parameter, subject.declared).supplies
+        if not is_known and _is_the_only_difference(subject, parameter, value):
             return Default(parameter.name, value)
     return None
 
@@ -50,7 +51,7 @@ def _is_the_only_difference(subject: Subject, parameter: Parameter, value: float
 
 
 def _problems(subject: Subject, value: float) -> Iterator[Problem]:
-    yield subject.probe.but(X=SHARP * subject.probe.X)
+    yield subject.sharp_probe
     T = 2 * value if isinstance(value, int) and LONG < 2 * value <= LONGEST else LONG
     yield random_problem(min(T, subject.longest or T), 6, 2).adding(*subject.probe.features)
 
@@ -58,4 +59,5 @@ def _problems(subject: Subject, value: float) -> Iterator[Problem]:
 def _neutral(parameter: Parameter, value: float) -> list[Supplier]:
     if value is True:
         return [Fixed(False)]
-    return [NONE, Fixed(1), NO_BOUND, *(SCALES if parameter.is_named(f".*{SCALE}.*") else ())]
+    scales = SCALE_GUESSES if parameter.is_named(f".*{SCALE}.*") else []
+    return [NONE, Fixed(1), NO_BOUND, *scales]

@@ -22,8 +22,7 @@ def does_more_than_attention(subject: Subject) -> bool:
         return False
     if promises_a_bias(subject):  # even one that has no effect
         return True
-    sharp = subject.probe.but(X=10 * subject.probe.X)  # small scores would hide a soft cap
-    if subject.works and subject.attempt(sharp).right:
+    if subject.works and subject.attempt(subject.sharp_probe).right:
         return False
     if subject.declared.mentions("^(?!use_|with_).*alibi") and not subject.works:
         return True

@@ -79,6 +79,11 @@ class Subject:
         return self.convention.form.longest
 
     @property
+    def sharp_probe(self) -> Problem:
+        """The probe with larger tokens, since small scores would hide a cap or a bound."""
+        return self.probe.but(X=10 * self.probe.X)
+
+    @property
     def has_positions(self) -> bool:
         takes_a_bias = bool(self.suppliers(NoBias))
         return takes_a_bias or any(variant.gives_positions(self) for variant in VARIANTS)

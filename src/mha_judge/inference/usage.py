@@ -51,7 +51,8 @@ class Scale(Supplier):
         return float(problem.d_k**self.power)
 
 
-SCALES = [Scale(power) for power in (-0.5, 0.5, 0, 1)]  # a factor, a divisor, or beside them
+# A factor, a divisor, or one beside them.
+SCALE_GUESSES = [Scale(power) for power in (-0.5, 0.5, 0, 1)]
 
 
 def suggested_by_use(parameter: Parameter, target: Target) -> list[Supplier]:
@@ -59,7 +60,7 @@ def suggested_by_use(parameter: Parameter, target: Target) -> list[Supplier]:
     if parameter.site is Site.CALL and parameter.is_named(POSITION_BIAS):
         return [NoBias(has_batch_axis=True), NoBias(has_batch_axis=False)]
     if parameter.is_named(SCALE) and parameter.annotation != "bool":
-        return [*SCALES]
+        return [*SCALE_GUESSES]
     if _is_called(parameter, target):
         return [Fixed(_unchanged)]
     if "append" in _attributes(parameter, target):

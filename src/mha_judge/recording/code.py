@@ -83,6 +83,11 @@ def variable(node: ast.AST) -> str:
     return node.id if isinstance(node, ast.Name) else ""
 
 
+def method_called(node: ast.AST) -> str:
+    """`cos` for `angles.cos()` and `torch.cos(angles)`, and nothing for any other kind of node."""
+    return getattr(node.func, "attr", "") if isinstance(node, ast.Call) else ""
+
+
 def is_target(node: ast.AST) -> bool:
     return isinstance(getattr(node, "ctx", None), ast.Store)
 

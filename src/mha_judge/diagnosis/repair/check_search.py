@@ -13,7 +13,7 @@ import numpy as np
 from ...attention.recipes import ORDINARY, random_problem
 from ...calling.loading import Loaded
 from ...calling.properties import Found, Property
-from ...recording.code import variable
+from ...recording.code import method_called, variable
 from ...source.text import Excerpt
 from ...variants import batch
 from ...variants.mask import Mask
@@ -219,14 +219,10 @@ class CheckSearch:
 
 
 def _crashes_at_sines(trace: Trace) -> bool:
-    sines = (step for step in trace.steps if _called(step.node) in ("sin", "cos", "polar"))
+    sines = (step for step in trace.steps if method_called(step.node) in ("sin", "cos", "polar"))
     tables = set[float]().union(*(trace.held[step] for step in sines))
     operands = trace.recorder.operands(trace.failure) if trace.failure else []
     return any(not tables.isdisjoint(trace.held.get(part, ())) for part in operands)
-
-
-def _called(node: ast.AST) -> str:
-    return getattr(node.func, "attr", "") if isinstance(node, ast.Call) else ""
 
 
 def _has_a_mask(flow: Flow) -> bool:

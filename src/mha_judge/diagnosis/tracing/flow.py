@@ -11,7 +11,7 @@ import numpy as np
 
 from ...arrays import numbers_of
 from ...attention.forward import STAGES, Stage
-from ...recording.code import variable
+from ...recording.code import method_called, variable
 from ...recording.recorder import Recorder, Step, is_large
 from .fingerprints import Contents, Fingerprints, H, K, Q, Quantity
 from .rerun import Run
@@ -91,7 +91,7 @@ class Flow:
         """Such as `x.shape`, and the `x` of `table.to(x)`, `x.new_ones(T)` and `ones_like(x)`."""
         found = set[ast.AST]()
         for node in self.code.nodes:
-            called = getattr(getattr(node, "func", None), "attr", "")
+            called = method_called(node)
             if getattr(node, "attr", "") in TRAITS:
                 found.add(node)
             elif isinstance(node, ast.Call) and called.startswith("new_"):
